@@ -1,0 +1,1 @@
+"""Private learning and privacy accounting across sites that cannot share rows."""

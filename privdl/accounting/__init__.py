@@ -1,0 +1,1 @@
+"""Arithmetic on releases. Knows nothing of data, storage or samplers."""

@@ -1,0 +1,94 @@
+"""Exact amounts of privacy: a site's budget, and one plan's charge against it."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal
+
+from privdl.accounting.gaussian import largest_mu
+from privdl.errors import InputError
+
+Amount = float | str | Fraction
+NoiseKind = Literal["laplace", "gaussian"]
+
+MIN_EPSILON, MAX_EPSILON = Fraction(1, 10**6), Fraction(10**12)
+MAX_DELTA = Fraction(1, 100)
+# A request that exceeds what is left by less than this part of itself gets what is left.
+SLACK = Fraction(1, 10**9)
+
+
+def exact(amount: Amount, name: str) -> Fraction:
+    """The fraction that `amount`'s decimal text spells, so that twenty spends of 0.05 fit in 1."""
+    if isinstance(amount, Fraction):
+        return amount
+    try:
+        return Fraction(repr(float(amount)))
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"{name} must be a finite number, not {amount!r}.") from None
+
+
+def trimmed(wanted: Fraction, left: Fraction) -> Fraction | None:
+    """What may be granted of `wanted`: all, what is `left` if that is nearly all, or nothing."""
+    return min(wanted, left) if wanted * (1 - SLACK) <= left else None
+
+
+@dataclass(frozen=True, init=False)
+class Budget:
+    """The most that a site, or one call, may spend."""
+
+    epsilon: Fraction
+    delta: Fraction
+
+    def __init__(self, epsilon: Amount, delta: Amount = 0) -> None:
+        object.__setattr__(self, "epsilon", exact(epsilon, "epsilon"))
+        object.__setattr__(self, "delta", exact(delta, "delta"))
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        if not MIN_EPSILON <= self.epsilon <= MAX_EPSILON:
+            raise InputError(f"epsilon must be from 1e-6 to 1e12, not {float(self.epsilon):g}.")
+        if not 0 <= self.delta <= MAX_DELTA:
+            raise InputError(
+                f"delta must be from 0 to {float(MAX_DELTA):g}, not {float(self.delta):g}. It is "
+                "a chance of exposing a row: keep it well below one over the number of rows."
+            )
+
+    def __repr__(self) -> str:
+        return f"Budget(epsilon={float(self.epsilon):g}, delta={float(self.delta):g})"
+
+
+@dataclass(frozen=True)
+class Charge:
+    """What one plan holds: an epsilon to divide among Laplace steps, or a mu² among Gaussian ones.
+
+    A Gaussian plan is sqrt(mu_squared)-GDP, which implies its (epsilon, delta).
+    """
+
+    noise: NoiseKind
+    epsilon: Fraction
+    delta: Fraction = Fraction(0)
+    mu_squared: Fraction = Fraction(0)
+
+    @classmethod
+    def of(cls, noise: NoiseKind, epsilon: Fraction, delta: Fraction) -> "Charge":
+        """The most that `noise` can be given within (epsilon, delta). Laplace needs no delta."""
+        if noise == "laplace":
+            return cls(noise, epsilon)
+        if delta <= 0:
+            raise InputError("Gaussian noise needs delta > 0.")
+        # One step down, because the conversions to float may have rounded up.
+        mu = largest_mu(math.nextafter(float(epsilon), 0), math.nextafter(float(delta), 0))
+        return cls(noise, epsilon, delta, Fraction(mu) ** 2)
+
+    @property
+    def total(self) -> Fraction:
+        """The amount that the plan's steps share."""
+        return self.epsilon if self.noise == "laplace" else self.mu_squared
+
+
+def quieter_noise(budget: Budget, steps: int) -> NoiseKind:
+    """The noise with less variance when `steps` counts share `budget` equally."""
+    if budget.delta == 0:
+        return "laplace"
+    gaussian = steps / Charge.of("gaussian", budget.epsilon, budget.delta).mu_squared
+    return "gaussian" if gaussian < 2 * (steps / budget.epsilon) ** 2 else "laplace"

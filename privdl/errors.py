@@ -1,0 +1,47 @@
+"""The errors that privdl raises on purpose. Each message names the cause and the way out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class PrivdlError(Exception):
+    """Base of every deliberate refusal."""
+
+
+class InputError(PrivdlError, ValueError):
+    """A file, schema, query or argument is wrong. Nothing was charged."""
+
+
+class BudgetExceeded(PrivdlError):
+    """A site has too little budget left. Nothing was charged."""
+
+
+class LedgerError(PrivdlError):
+    """A ledger cannot be read or written, so its site gives no answer."""
+
+
+@contextmanager
+def validating(subject: str) -> Iterator[None]:
+    """Report a parser's complaints about `subject` as one InputError that names each field."""
+    from pydantic import ValidationError
+
+    try:
+        yield
+    except ValidationError as error:
+        faults = []
+        for fault in error.errors(include_url=False, include_input=False)[:5]:
+            place = ".".join(str(part) for part in fault["loc"])
+            unknown = fault["type"] in ("extra_forbidden", "unexpected_keyword_argument")
+            cause = "unknown key" if unknown else fault["msg"].removeprefix("Value error, ")
+            faults.append(f"{place}: {cause}" if place else cause)
+        raise InputError(f"{subject}: {'; '.join(faults)}") from None
+    except RecursionError:
+        raise InputError(f"{subject}: nested too deeply.") from None
+    except OSError as error:
+        raise InputError(f"{subject}: {error.strerror or error}.") from None
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{subject}: {error}") from None

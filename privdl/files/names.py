@@ -1,0 +1,34 @@
+"""Matching what people type to the names that are expected."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
+
+from privdl.errors import InputError
+
+
+def fold(text: str) -> str:
+    """`text` without differences of case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def match_columns(header: Sequence[str], wanted: Collection[str]) -> dict[str, int]:
+    """The position of each wanted column that `header` has. An exact spelling beats a loose one."""
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for position, heading in enumerate(header):
+        exact.setdefault(heading, []).append(position)
+        if heading not in wanted:
+            loose.setdefault(_fold_heading(heading), []).append(position)
+    found = {}
+    for name in wanted:
+        positions = exact.get(name) or loose.get(_fold_heading(name), [])
+        if len(positions) > 1:
+            raise InputError(f"{len(positions)} columns are headed {name!r}. Rename all but one.")
+        if positions:
+            found[name] = positions[0]
+    return found
+
+
+def _fold_heading(heading: str) -> str:
+    return re.sub(r"[ _-]+", "_", fold(heading))

@@ -1,0 +1,39 @@
+"""Writing output whole or not at all, and keeping text as text."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from privdl.errors import InputError
+
+
+@contextmanager
+def replacing(path: str | Path) -> Iterator[TextIO]:
+    """Open a draft that becomes `path` if the block succeeds.
+
+    Enter it before spending budget, so that a path that cannot be written costs nothing.
+    """
+    path = Path(path)
+    if path.exists() and not path.is_file():
+        raise InputError(f"Cannot write {path}: it is not a regular file.")
+    draft = path.with_name(f".{secrets.token_hex(6)}.draft")
+    try:
+        file = draft.open("x", encoding="utf-8", newline="")
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    try:
+        with file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def spreadsheet_text(text: str) -> str:
+    """`text` as a CSV cell that a spreadsheet will not run as a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
