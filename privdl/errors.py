@@ -22,6 +22,10 @@ class LedgerError(PrivdlError):
     """A ledger cannot be read or written, so its site gives no answer."""
 
 
+class SiteUnavailable(PrivdlError):
+    """A site did not answer. What it had charged stays charged, and a fit can be resumed."""
+
+
 @contextmanager
 def validating(subject: str) -> Iterator[None]:
     """Report a parser's complaints about `subject` as one InputError that names each field."""

@@ -130,7 +130,7 @@ def _read_text(path: Path, wanted: _Wanted, dialect: Dialect) -> Sheet:
     table = pyarrow.csv.read_csv(
         pa.py_buffer(body),
         pyarrow.csv.ReadOptions(column_names=names),
-        pyarrow.csv.ParseOptions(separator, invalid_row_handler=skip_if_empty),
+        pyarrow.csv.ParseOptions(delimiter=separator, invalid_row_handler=skip_if_empty),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
     filled = None

@@ -1,0 +1,130 @@
+"""Discrete Laplace and Gaussian noise on integer vectors, drawn exactly by OpenDP.
+
+Floating-point noise gives away the value under it through its low bits (Mironov, 2012), so only
+`simulate`, which is never private, uses it.
+"""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Integers = NDArray[np.int64]
+
+# Far enough below 2^63 that OpenDP's saturating addition is, in practice, never reached.
+MAX_SCALE = 2.0**56
+# From here up, the discrete Gaussian costs what the continuous one does, to four parts in 1e6.
+MIN_SIGMA = 1000.0
+
+
+@dataclass(frozen=True)
+class DiscreteLaplace:
+    """Noise z with probability ∝ exp(−|z| / scale), for vectors within an L1 `sensitivity`.
+
+    Moving the input by `sensitivity` changes each output's log-probability by at most
+    sensitivity / scale, by the triangle inequality.
+    """
+
+    scale: float
+    sensitivity: int
+    kind: ClassVar[Literal["laplace"]] = "laplace"
+
+    def __post_init__(self) -> None:
+        _check(self.scale, 0, self.sensitivity)
+
+    @classmethod
+    def costing(cls, epsilon: Fraction, sensitivity: int) -> "DiscreteLaplace":
+        """The least noise that costs at most `epsilon`."""
+        return cls(_round_up(sensitivity / epsilon), sensitivity)
+
+    @property
+    def cost(self) -> Fraction:
+        """Epsilon, exactly."""
+        return self.sensitivity / Fraction(self.scale)
+
+    def add_noise(self, values: Integers) -> Integers:
+        return _draw(self.measurement(), values)
+
+    def simulate(self, values: Integers, rng: np.random.Generator) -> Integers:
+        """The same law from a seeded generator: not private."""
+        up, down = np.floor(rng.exponential(self.scale, (2, len(values)))).astype(np.int64)
+        return values + up - down
+
+    def measurement(self) -> Any:
+        from opendp.measurements import make_laplace
+        from opendp.metrics import l1_distance
+
+        return make_laplace(_domain(), l1_distance(T="i64"), self.scale)
+
+
+@dataclass(frozen=True)
+class DiscreteGaussian:
+    """Noise z with probability ∝ exp(−z² / 2 scale²), for vectors within an L2 `sensitivity`.
+
+    It is a continuous Gaussian of variance scale² − 4 followed by a randomised rounding that
+    ignores the data (Peikert, 2010, Theorem 3.1), up to a factor 1 ± 1e-33 on each probability.
+    So it is mu-GDP with mu² = sensitivity² / (scale² − 4).
+    """
+
+    scale: float
+    sensitivity: int
+    kind: ClassVar[Literal["gaussian"]] = "gaussian"
+
+    def __post_init__(self) -> None:
+        _check(self.scale, MIN_SIGMA, self.sensitivity)
+
+    @classmethod
+    def costing(cls, mu_squared: Fraction, sensitivity: int) -> "DiscreteGaussian":
+        """The least noise that costs at most `mu_squared`."""
+        variance = sensitivity**2 / mu_squared + 4
+        # The square root is within half an ulp, so the next float is above the true root.
+        scale = math.nextafter(math.sqrt(_round_up(variance)), math.inf)
+        return cls(max(scale, MIN_SIGMA), sensitivity)
+
+    @property
+    def cost(self) -> Fraction:
+        """mu², exactly."""
+        return self.sensitivity**2 / (Fraction(self.scale) ** 2 - 4)
+
+    def add_noise(self, values: Integers) -> Integers:
+        return _draw(self.measurement(), values)
+
+    def simulate(self, values: Integers, rng: np.random.Generator) -> Integers:
+        """Nearly the same law from a seeded generator: not private."""
+        return values + np.rint(rng.normal(0, self.scale, len(values))).astype(np.int64)
+
+    def measurement(self) -> Any:
+        from opendp.measurements import make_gaussian
+        from opendp.metrics import l2_distance
+
+        return make_gaussian(_domain(), l2_distance(T="f64"), self.scale)
+
+
+Mechanism = DiscreteLaplace | DiscreteGaussian
+
+
+def _check(scale: float, least: float, sensitivity: int) -> None:
+    # At scale 0 OpenDP returns the exact data.
+    if not (scale > 0 and least <= scale <= MAX_SCALE and sensitivity >= 1):
+        raise ValueError(f"no noise has scale {scale:g} and sensitivity {sensitivity}")
+
+
+def _round_up(value: Fraction) -> float:
+    nearest = float(min(value, Fraction(2**1000)))
+    return nearest if nearest >= value else math.nextafter(nearest, math.inf)
+
+
+def _domain() -> Any:
+    from opendp.domains import atom_domain, vector_domain
+    from opendp.mod import enable_features
+
+    enable_features("contrib")
+    return vector_domain(atom_domain(T="i64"))
+
+
+def _draw(measurement: Any, values: Integers) -> Integers:
+    # OpenDP takes only a writable one-dimensional array, hence the copy.
+    return np.array(measurement(np.array(values, dtype=np.int64)), dtype=np.int64)
