@@ -1,0 +1,98 @@
+"""The one interface between a protocol and a site. Everything that crosses it is plain data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
+
+from privdl.accounting.budget import Budget, Charge, NoiseKind
+from privdl.queries.answers import Answer, Noise
+from privdl.queries.expressions import Scalar
+from privdl.queries.query import Query
+from privdl.queries.schema import Schema, Strict
+
+if TYPE_CHECKING:
+    from privdl.queries.plan import Plan
+
+
+class Request(Strict):
+    """A plan that an analyst asks one site to reserve."""
+
+    plan: Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")]
+    budget: Budget
+    noise: NoiseKind
+    analyst: Annotated[str, Field(max_length=200)] = ""
+    purpose: Annotated[str, Field(max_length=2000)] = ""
+    allowance: Budget | None = None  # The most that all of this analyst's plans may add up to.
+    where: Scalar | None = None  # The rows that the plan's queries are to cover.
+
+
+class Grant(Strict):
+    """What a site charged, or would charge, for a plan, and the protection that this gives."""
+
+    site: str
+    plan: str
+    analyst: str
+    charge: Charge
+    privacy: dict[str, Any]  # The notion and its public facts.
+    where: Scalar | None = None
+    private: bool  # False for the exact oracle and for simulations.
+
+
+@dataclass(frozen=True)
+class SiteHalf:
+    """The part of a protocol that runs at each site: a named function, with JSON in and out.
+
+    It sees only that site's oracle, through a plan that holds its share.
+    """
+
+    name: str
+    function: Callable[["Plan", Any], Any]
+
+
+class Oracle(ABC):
+    """Answers statistical queries on rows that it never shows. Protocols see it in a `Plan`."""
+
+    name: str
+    schema: Schema
+    remote: bool = False  # Whether its calls wait on a network, and so are best made side by side.
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """The same for two handles on one ledger."""
+
+    @abstractmethod
+    def quote(self, request: Request) -> Grant:
+        """What `reserve` would grant now, or its refusal. Free."""
+
+    @abstractmethod
+    def reserve(self, request: Request) -> Grant:
+        """Charge the whole plan. Asking again for the same plan is free."""
+
+    @abstractmethod
+    def cancel(self, grant: Grant) -> None:
+        """Refund the plan, unless it has taken a step."""
+
+    @abstractmethod
+    def noise(self, grant: Grant, query: Query, share: float) -> Noise:
+        """The noise that `ask` would add, from public facts alone. Free."""
+
+    @abstractmethod
+    def ask(self, grant: Grant, step: str, query: Query, share: float) -> Answer:
+        """Spend `share` of the plan on `query`. Repeating a step gives the same answer, free."""
+
+    @abstractmethod
+    def receipt(self) -> str:
+        """The head of the site's ledger."""
+
+    def run(self, grant: Grant, step: str, half: SiteHalf, message: Any, share: float) -> Any:
+        """Run a site half beside the rows, on `share` of the plan."""
+        from privdl.queries.plan import Plan
+
+        return half.function(Plan([(self, grant)], share=share, prefix=f"{step}."), message)
+
+    def __deepcopy__(self, memo: Any) -> "Oracle":
+        return self  # A copy must spend from the same ledger.

@@ -1,0 +1,223 @@
+"""A protocol's view of its sites: one reserved plan, whose answers are summed over the sites."""
+
+import math
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from privdl.accounting.budget import SLACK, Amount, Budget, NoiseKind, quieter_noise
+from privdl.errors import BudgetExceeded, InputError, PrivdlError, validating
+from privdl.queries.answers import Answer, deviation
+from privdl.queries.expressions import All, Scalar
+from privdl.queries.meter import Meter
+from privdl.queries.oracle import Grant, Oracle, Request, SiteHalf
+from privdl.queries.query import Query
+
+Sites = Oracle | Iterable[Oracle]
+Epsilon = Amount | Sequence[Amount]  # One for every site, or one each.
+Progress = Callable[[float], None]  # Told the fraction done, which never depends on a row count.
+
+MIN_SHARE = 1e-9
+# Each step leaves this part of itself unused, which covers the rounding of shares and scales.
+_ROUNDING = 1e-12
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Order:
+    """What an analyst wants of some sites, before any is charged."""
+
+    sites: tuple[Oracle, ...]
+    requests: tuple[Request, ...]
+
+    @classmethod
+    def of(
+        cls,
+        sites: Sites,
+        epsilon: Epsilon,
+        delta: Amount = 0,
+        *,
+        steps: int = 1,
+        analyst: str = "",
+        purpose: str = "",
+        plan: str | None = None,
+        where: Scalar | None = None,
+    ) -> "Order":
+        """`steps` is about how many counts the plan is worth, which decides the quieter noise."""
+        oracles = federation(sites)
+        each = [epsilon] * len(oracles) if isinstance(epsilon, str) else epsilon
+        each = list(each) if isinstance(each, Iterable) else [each] * len(oracles)
+        if len(each) != len(oracles):
+            raise InputError(f"Give one epsilon, or one for each of the {len(oracles)} sites.")
+        budgets = [Budget(amount, delta) for amount in each]
+        noise = quieter_noise(min(budgets, key=lambda budget: budget.epsilon), steps)
+        common: dict[str, Any] = {"noise": noise, "analyst": analyst, "purpose": purpose}
+        if where is not None:
+            where.validate(oracles[0].schema)
+            common["where"] = where
+        with validating("request"):
+            plan = plan or secrets.token_hex(8)
+            return cls(oracles, tuple(Request(plan=plan, budget=b, **common) for b in budgets))
+
+    def quote(self) -> list[Grant]:
+        """What each site would charge, or the first refusal. Free."""
+        grants = at_each(self.sites, lambda i: self.sites[i].quote(self.requests[i]))
+        if len({grant.charge.noise for grant in grants}) == 1:
+            return grants
+        if self.requests[0].noise == "laplace":
+            raise InputError("The sites hold this plan with different noise. Start anew.")
+        # One site can afford only Laplace noise, and all must clip in the same norm.
+        return self._with("laplace").quote()
+
+    def reserve(self, progress: Progress | None = None) -> "Plan":
+        """Charge every site, or none."""
+        order = self._with(self.quote()[0].charge.noise) if len(self.sites) > 1 else self
+        held: dict[int, tuple[Oracle, Grant]] = {}
+
+        def reserve_at(i: int) -> tuple[Oracle, Grant]:
+            held[i] = order.sites[i], order.sites[i].reserve(order.requests[i])
+            return held[i]
+
+        try:
+            return Plan(at_each(order.sites, reserve_at), progress=progress)
+        except BaseException:
+            _cancel(held.values())
+            raise
+
+    def _with(self, noise: NoiseKind) -> "Order":
+        requests = (request.model_copy(update={"noise": noise}) for request in self.requests)
+        return Order(self.sites, tuple(requests))
+
+
+@dataclass
+class Plan:
+    """A budget reserved at each of some sites, which a protocol divides into shares as it goes.
+
+    Steps are numbered in order, so running the same protocol on the same plan again replays the
+    stored answers for free. As a context manager, it refunds the sites that were never asked.
+    """
+
+    members: Sequence[tuple[Oracle, Grant]]
+    share: float = 1.0  # Of the reservation; less than 1 inside a site half.
+    prefix: str = ""
+    progress: Progress | None = None
+    meter: Meter = field(default_factory=Meter)
+    _used: list[float] = field(init=False)
+    _steps: int = field(init=False, default=0)
+
+    def __post_init__(self) -> None:
+        if len({grant.charge.noise for _, grant in self.members}) != 1:
+            raise BudgetExceeded("A site's budget changed while the plan was reserved. Try again.")
+        self.schema = self.members[0][0].schema
+        self._used = [0.0] * len(self.members)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __enter__(self) -> "Plan":
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
+        if error is not None or not all(self._used):
+            _cancel(self.members)
+
+    @property
+    def norm(self) -> int:
+        """1 if rows are clipped in L1 and a share is of epsilon; 2 if in L2 and it is of mu²."""
+        return 1 if self.members[0][1].charge.noise == "laplace" else 2
+
+    @property
+    def left(self) -> float:
+        """The share that every site still has."""
+        return max(0.0, 1 - max(self._used))
+
+    def sd(self, query: Query, share: float) -> float:
+        """The standard deviation of the noise on each number of `ask(query, share)`. Free."""
+        share = self._scaled(share)
+        return deviation([site.noise(grant, query, share) for site, grant in self.members])
+
+    def ask(self, query: Query, share: float) -> Answer:
+        """The query's total over all sites, for `share` of the plan at each."""
+        answers = self.ask_each(query, share)
+        noises = tuple(noise for answer in answers for noise in answer.noises)
+        total: Any = sum(answer.values for answer in answers)
+        return Answer(total, noises, answers[0].widths)
+
+    def ask_each(
+        self, query: Query, share: float, sites: Sequence[int] | None = None
+    ) -> list[Answer]:
+        """Each site's own answer. `sites` are positions; by default all are asked."""
+        if (where := self.members[0][1].where) is not None:
+            query = replace(query, where=All((where, query.where)) if query.where else where)
+        answers = self._round(sites, share, lambda s, g, step, part: s.ask(g, step, query, part))
+        self.meter.count(query.json, len(answers))
+        for answer in answers:
+            self.meter.carry(answer.values.tolist())
+        return answers
+
+    def run(
+        self, half: SiteHalf, message: Any, share: float, sites: Sequence[int] | None = None
+    ) -> list[Any]:
+        """Send `message` to each site's half, which may spend `share`, and return the replies."""
+        message = self.meter.carry(message, len(self if sites is None else sites))
+        replies = self._round(
+            sites, share, lambda s, g, step, part: s.run(g, step, half, message, part)
+        )
+        return [self.meter.carry(reply) for reply in replies]
+
+    def _round(
+        self,
+        sites: Sequence[int] | None,
+        share: float,
+        call: Callable[[Oracle, Grant, str, float], _T],
+    ) -> list[_T]:
+        positions = range(len(self)) if sites is None else sites
+        left = 1 - max(self._used[i] for i in positions)
+        if share * (1 - SLACK) > left:
+            raise BudgetExceeded(f"A share of {share:g} was asked, and {left:g} is left.")
+        share = min(share, left)
+        step, scaled = f"{self.prefix}{self._steps}", self._scaled(share)
+        asked = [self.members[i] for i in positions]
+        results = at_each([site for site, _ in asked], lambda i: call(*asked[i], step, scaled))
+        self._steps += 1
+        self.meter.rounds += 1
+        for i in positions:
+            self._used[i] += share
+        if self.progress:
+            self.progress(math.fsum(self._used) / len(self))
+        return results
+
+    def _scaled(self, share: float) -> float:
+        if not MIN_SHARE <= share <= 1 + SLACK:
+            raise InputError(f"A share must be from {MIN_SHARE:g} to 1, not {share:g}.")
+        return min(float(share), 1.0) * self.share * (1 - _ROUNDING)
+
+
+def federation(sites: Sites) -> tuple[Oracle, ...]:
+    """`sites` as a tuple, if they are distinct and have one schema."""
+    oracles = tuple(sites) if isinstance(sites, Iterable) else (sites,)
+    if not oracles or not all(isinstance(site, Oracle) for site in oracles):
+        raise InputError("Give a site or a list of sites, made by privdl.Site or Site.open.")
+    if len({site.identity for site in oracles}) < len(oracles):
+        raise InputError("A site is listed twice, which would count its rows twice.")
+    for site in oracles[1:]:
+        if site.schema != oracles[0].schema:
+            raise InputError(f"{oracles[0].name} and {site.name} have different schemas.")
+    return oracles
+
+
+def at_each(sites: Sequence[Oracle], call: Callable[[int], _T]) -> list[_T]:
+    """`call` for each site's position: side by side if the sites are far away."""
+    if len(sites) == 1 or not any(site.remote for site in sites):
+        return [call(i) for i in range(len(sites))]
+    with ThreadPoolExecutor(min(len(sites), 64)) as pool:
+        return list(pool.map(call, range(len(sites))))
+
+
+def _cancel(members: Iterable[tuple[Oracle, Grant]]) -> None:
+    for site, grant in members:
+        with suppress(PrivdlError):  # The first fault is the one to report.
+            site.cancel(grant)

@@ -1,0 +1,7 @@
+"""The only code that holds private rows: reading, exact sums, and the oracles."""
+
+from privdl.sites.exact import ExactSite
+from privdl.sites.simulated import SimulatedSite
+from privdl.sites.site import Site
+
+__all__ = ["ExactSite", "SimulatedSite", "Site"]

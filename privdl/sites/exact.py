@@ -1,0 +1,52 @@
+"""The oracle without noise, on which the same protocols give their non-private results."""
+
+from typing import Any
+
+from privdl.accounting.budget import Charge
+from privdl.queries.answers import Answer, Noise
+from privdl.queries.oracle import Grant, Oracle, Request
+from privdl.queries.query import Query
+from privdl.queries.schema import Schema
+from privdl.sites.sums import exact_total
+from privdl.sites.table import PrivateTable
+
+
+class ExactSite(Oracle):
+    """Not private: true totals, and no ledger. The epsilon that it is asked with has no effect."""
+
+    def __init__(self, data: Any, schema: Schema, *, name: str = "exact") -> None:
+        self.name, self.schema = name, schema
+        self._table = PrivateTable.of(data, schema)
+
+    @property
+    def identity(self) -> str:
+        return str(id(self))
+
+    def quote(self, request: Request) -> Grant:
+        return Grant(
+            site=self.name,
+            plan=request.plan,
+            analyst=request.analyst,
+            charge=Charge.of(request.noise, request.budget.epsilon, request.budget.delta),
+            privacy={"notion": "none"},
+            where=request.where,
+            private=False,
+        )
+
+    def reserve(self, request: Request) -> Grant:
+        return self.quote(request)
+
+    def cancel(self, grant: Grant) -> None:
+        pass
+
+    def noise(self, grant: Grant, query: Query, share: float) -> Noise:
+        return Noise(grant.charge.noise, 0.0)
+
+    def ask(self, grant: Grant, step: str, query: Query, share: float) -> Answer:
+        query.validate(self.schema)
+        norm = 1 if grant.charge.noise == "laplace" else 2
+        total = self._table.total(lambda rows: exact_total(query, rows, norm))
+        return Answer(total, (self.noise(grant, query, share),), tuple(query.widths(self.schema)))
+
+    def receipt(self) -> str:
+        return ""

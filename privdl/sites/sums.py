@@ -1,0 +1,79 @@
+"""Totals before noise. No row adds more than the lattice's bound, checked in integers.
+
+Every number below is an integer held in a float, and every partial sum is under 2^53 (see
+MAX_ROWS), so the totals are exact whatever the order of the additions.
+"""
+
+import numpy as np
+
+from privdl.queries.expressions import Floats
+from privdl.queries.features import Snap, power
+from privdl.queries.query import MAX_BOUND, Counts, Lattice, Query, Sum
+from privdl.queries.rows import Rows
+
+
+@np.errstate(all="ignore")  # A warning would tell of one row's overflow.
+def lattice_total(query: Query, rows: Rows, lattice: Lattice) -> Floats:
+    """The query's total on a block of rows, in lattice units."""
+    if isinstance(query, Counts):
+        return _counts(query, rows) * lattice.snap.scale
+    snap, limit = lattice.snap, float(lattice.bound**lattice.norm)
+    weights = _weights(query, rows, Snap(1 / (lattice.unit * snap.scale)))
+    features = _feature_powers(query, rows, snap, lattice.norm)
+    # Truncate toward zero: rounding could push the row past its bound.
+    weights = np.trunc(_shrink(weights, features, limit, lattice.norm).clip(-MAX_BOUND, MAX_BOUND))
+    # The guarantee rests on this test alone. The limit is at most 2^50, so a product within it
+    # is exact, and one beyond it cannot round down to it.
+    weights[:, ~(_powers(weights, lattice.norm) * features <= limit)] = 0
+    return _products(query, rows, snap, weights)
+
+
+@np.errstate(all="ignore")
+def exact_total(query: Query, rows: Rows, norm: int) -> Floats:
+    """The same total in plain floating point, with no lattice: for the exact oracle."""
+    if isinstance(query, Counts):
+        return _counts(query, rows)
+    weights = _weights(query, rows, Snap())
+    if query.bound is not None:
+        features = _feature_powers(query, rows, Snap(), norm)
+        weights = _shrink(weights, features, np.float64(query.bound) ** norm, norm)
+    return _products(query, rows, Snap(), weights)
+
+
+def _counts(query: Counts, rows: Rows) -> Floats:
+    kept = None if query.where is None else (query.where.values(rows) > 0).astype(float)
+    counts = [np.bincount(c.codes(rows), kept, c.size(rows.schema)) for c in query.partitions]
+    return np.concatenate(counts, dtype=float)
+
+
+def _weights(query: Sum, rows: Rows, snap: Snap) -> Floats:
+    weights = snap(np.array([weight.values(rows) for weight in query.weights]))
+    if query.where is not None:
+        weights *= query.where.values(rows) > 0
+    return weights.clip(-1e150, 1e150, out=weights)  # So that squares stay finite.
+
+
+def _feature_powers(query: Sum, rows: Rows, snap: Snap, norm: int) -> Floats:
+    def compute() -> Floats:
+        powers = np.zeros(rows.size)
+        for feature in query.features:
+            powers += feature.powers(rows, snap, norm)
+        return powers
+
+    return rows.keep(f"{snap} {norm} {query.features_key}", compute)
+
+
+def _powers(weights: Floats, norm: int) -> Floats:
+    # Line by line: the order of an axis sum would change with the number of rows.
+    return sum((power(line, norm) for line in weights[1:]), power(weights[0], norm))
+
+
+def _shrink(weights: Floats, features: Floats, limit: float, norm: int) -> Floats:
+    """Scale down the rows whose vector, weights ⊗ features, has Σ|x|^norm above `limit`."""
+    ratio = limit / (_powers(weights, norm) * features)
+    factor = ratio if norm == 1 else np.sqrt(ratio)
+    return weights * np.where(ratio < 1, factor * (1 - 2.0**-40), 1.0)
+
+
+def _products(query: Sum, rows: Rows, snap: Snap, weights: Floats) -> Floats:
+    return np.concatenate([f.total(rows, snap, line) for line in weights for f in query.features])
