@@ -1,0 +1,3 @@
+from privdl.cli.app import main
+
+main()

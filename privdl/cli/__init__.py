@@ -1,0 +1,1 @@
+"""Argument parsing and printing only. Commands import the library when they run, not before."""

@@ -1,0 +1,62 @@
+"""Arguments that several commands share, and their conversion to the library's values."""
+
+import getpass
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from privdl.errors import InputError
+
+if TYPE_CHECKING:
+    from privdl.files.tables import Dialect
+    from privdl.queries import Oracle
+
+Sites = Annotated[list[str], Argument(metavar="SITE...", help="Each site's folder.")]
+SchemaFile = Annotated[Path, Option("--schema", help="The public schema, in TOML.")]
+Epsilon = Annotated[float, Option(help="The total to spend at each site.")]
+Delta = Annotated[float, Option(help="Above 0, Gaussian noise is used where it is the quieter.")]
+Analyst = Annotated[str, Option(help="Who asks, for the ledgers. [default: your user name]")]
+Purpose = Annotated[str, Option(help="Why, for the ledgers.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Report = Annotated[Path | None, Option(help="Also write one self-contained HTML page.")]
+Family = Annotated[str | None, Option(help="linear, logistic or poisson, for regression.")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="A protocol's setting. Repeats.")
+]
+Separator = Annotated[str | None, Option(help="Between cells. [default: from the header]")]
+Decimal = Annotated[str | None, Option(help="'.' or ','. [default: from the header]")]
+Encoding = Annotated[str | None, Option(help="Of a text file. [default: UTF-8]")]
+
+
+def open_sites(addresses: Sequence[str]) -> list["Oracle"]:
+    from privdl.sites import Site
+
+    return [Site.open(address) for address in addresses]
+
+
+def analyst_name(given: str) -> str:
+    try:
+        return given or getpass.getuser()
+    except (KeyError, OSError):  # An account with no name, as in some containers.
+        return ""
+
+
+def dialect(separator: str | None, decimal: Any, encoding: str | None) -> "Dialect | None":
+    from privdl.files.tables import Dialect
+
+    if (separator, decimal, encoding) == (None, None, None):
+        return None
+    separator = "\t" if separator in ("tab", r"\t") else separator
+    return Dialect(separator, decimal, encoding or Dialect.encoding)
+
+
+def settings(pairs: Sequence[str] | None, family: str | None) -> dict[str, str]:
+    found = {} if family is None else {"family": family}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise InputError(f"--set takes NAME=VALUE, not {pair!r}.")
+        found[name.strip().replace("-", "_")] = value
+    return found

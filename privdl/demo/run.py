@@ -1,0 +1,81 @@
+"""The demo's steps."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from privdl.accounting.budget import Budget
+from privdl.audit import Audit, audit
+from privdl.compare import Comparison, compare
+from privdl.compare.page import page_context
+from privdl.compare.scoring import scores, targets
+from privdl.demo.data import CREDIT, HERE, load_adult
+from privdl.errors import BudgetExceeded, InputError, validating
+from privdl.files.writing import replacing
+from privdl.protocols.boosting import Boosting
+from privdl.protocols.statistics import count
+from privdl.queries.plan import Progress
+from privdl.report.page import render
+from privdl.sites import Site
+from privdl.sites.table import PrivateTable
+
+SITES = ("north", "south", "west")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    steps: list[str]
+    comparison: Comparison
+    audit: Audit
+    report: Path
+
+
+def run(folder: Path, say: Callable[[str], None], progress: Progress | None = None) -> Outcome:
+    """Write sites, a model and `report.html` to `folder`, which must be absent or empty."""
+    with validating(f"Cannot create {folder}"):
+        folder.mkdir(parents=True, exist_ok=True)
+    if any(folder.iterdir()):
+        raise InputError(f"{folder} is not empty. Give another --out, or delete it.")
+    steps = []
+
+    def step(text: str) -> None:
+        steps.append(text)
+        say(text)
+
+    train, test, schema = load_adult()
+    shutil.copy(HERE / "adult.toml", folder / "schema.toml")
+    train.to_csv(folder / "train.csv", index=False)
+    test.to_csv(folder / "test.csv", index=False)
+    parts = [train[i :: len(SITES)] for i in range(len(SITES))]
+    sites = [
+        Site.create(folder / name, part, schema, Budget(2, 1e-6))
+        for name, part in zip(SITES, parts, strict=True)
+    ]
+    step(f"Made the sites {', '.join(SITES)}, each with a budget of epsilon 2, delta 1e-06.")
+
+    women = count(sites, where={"sex": "Female"}, epsilon=0.1, analyst="demo")
+    low, high = women.interval()
+    step(
+        f"Counted {women.value:,.0f} women (95% interval {low:,.0f} to {high:,.0f}) at epsilon 0.1."
+    )
+
+    model = Boosting().fit(sites, 1, 1e-6, analyst="demo")
+    model.save(folder / "model.json")
+    truth = targets(PrivateTable.of(test, schema))
+    auc = scores(schema, truth, model.predict_proba(test))["auc"]
+    step(f"Trained boosting with {model.guarantee}. Its AUC on public test rows is {auc:.3f}.")
+
+    try:
+        Boosting().fit(sites, 1, analyst="demo")
+    except BudgetExceeded as refusal:
+        step(f"A second fit was refused, and charged nothing. {refusal}")
+
+    comparison = compare(
+        parts, schema, test, epsilons=(0.05, 0.15, 0.5, 1, 2), delta=1e-6, runs=3, progress=progress
+    )
+    spending = audit([site.ledger for site in sites])
+    context = page_context(comparison) | {"steps": steps, "audit": spending, "credit": CREDIT}
+    with replacing(folder / "report.html") as file:
+        file.write(render("demo.html", **context))
+    return Outcome(steps, comparison, spending, folder / "report.html")

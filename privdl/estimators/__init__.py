@@ -1,0 +1,1 @@
+"""Protocols as `fit` and `predict` classes, in scikit-learn's conventions."""

@@ -1,0 +1,172 @@
+"""A learned model: versioned JSON that records its guarantee and predicts without any site."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+
+from privdl.accounting.budget import NoiseKind
+from privdl.errors import InputError, validating
+from privdl.files.writing import replacing
+from privdl.protocols.targets import classes_of
+from privdl.queries import Add, Plan, Scalar, Schema
+from privdl.queries.expressions import Floats
+from privdl.queries.parsing import parse
+from privdl.queries.rows import blocks
+from privdl.queries.schema import Strict
+
+
+class Hypothesis(Strict):
+    """Scores, in the query language, and the link that turns them into a prediction.
+
+    With a binary target, the one score gives the positive class's probability. `softmax` takes a
+    score for each class. As the scores are expressions, a site can evaluate them on its own rows.
+    """
+
+    link: Literal["identity", "logit", "log", "softmax"]
+    scores: tuple[Scalar, ...] = Field(min_length=1)
+    text: str = ""  # The hypothesis for people to read, where it has such a form.
+    details: dict[str, Any] = Field(default_factory=dict)  # The protocol's own findings, as JSON.
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the scores read."""
+        parts = Add(self.scores).walk()
+        return list(dict.fromkeys(part.column for part in parts if hasattr(part, "column")))
+
+    def expected(self, schema: Schema, columns: Mapping[str, NDArray[Any]], size: int) -> Floats:
+        """For parsed rows: each class's probability, a line a row, or the expected number."""
+        from scipy.special import expit, softmax
+
+        with np.errstate(all="ignore"):
+            parts = [
+                [s.values(rows) for s in self.scores] for rows in blocks(schema, columns, size)
+            ]
+            scores = np.concatenate(parts, axis=1)
+            if self.link == "softmax":
+                return softmax(scores, axis=0).T
+            links: dict[str, Any] = {"identity": np.asarray, "logit": expit, "log": np.exp}
+            mean = links[self.link](scores[0])
+        if classes_of(schema):
+            return np.column_stack([1 - mean, mean]).clip(0, 1)
+        return mean.clip(*schema.numeric(str(schema.target)).range)
+
+
+class SiteGuarantee(Strict):
+    site: str
+    epsilon: float
+    delta: float
+    privacy: dict[str, Any]
+    receipt: str  # The head of the site's ledger just afterwards.
+
+
+class Guarantee(Strict):
+    """What a result cost. `epsilon` and `delta` protect a person who is at one site."""
+
+    private: bool  # False if any site was exact or simulated.
+    epsilon: float
+    delta: float
+    noise: NoiseKind
+    plan: str
+    sites: tuple[SiteGuarantee, ...]
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Guarantee":
+        grants = [grant for _, grant in plan.members]
+        sites = tuple(
+            SiteGuarantee(
+                site=grant.site,
+                epsilon=float(grant.charge.epsilon),
+                delta=float(grant.charge.delta),
+                privacy=grant.privacy,
+                receipt=site.receipt(),
+            )
+            for site, grant in plan.members
+        )
+        return cls(
+            private=all(grant.private for grant in grants),
+            epsilon=max(site.epsilon for site in sites),
+            delta=max(site.delta for site in sites),
+            noise=grants[0].charge.noise,
+            plan=grants[0].plan,
+            sites=sites,
+        )
+
+    def __str__(self) -> str:
+        if not self.private:
+            return "not private: exact or simulated sites"
+        where = self.sites[0].site if len(self.sites) == 1 else f"each of {len(self.sites)} sites"
+        most = "at most " if any(site.epsilon != self.epsilon for site in self.sites) else ""
+        return (
+            f"{most}epsilon {self.epsilon:g}, delta {self.delta:g} at {where} "
+            f"({self.noise.title()} noise)"
+        )
+
+
+class Model(Strict):
+    format: Literal["privdl-model"] = "privdl-model"
+    version: Literal[1] = 1
+    protocol: str
+    settings: dict[str, Any]
+    table: Schema
+    hypothesis: Hypothesis
+    holdout: float = Field(default=0.0, ge=0, lt=1)  # The fraction of rows that the fit left alone.
+    guarantee: Guarantee
+    rounds: int
+    bits: int
+
+    @model_validator(mode="after")
+    def _fits_schema(self) -> Self:
+        scores, classes = self.hypothesis.scores, len(self.classes)
+        Add(scores).validate(self.table)
+        softmax = self.hypothesis.link == "softmax"
+        if len(scores) != (classes if softmax else 1) or (not softmax and classes not in (0, 2)):
+            raise ValueError("the scores do not fit the target")
+        return self
+
+    @classmethod
+    def read(cls, path: str | Path) -> "Model":
+        with validating(f"{path} is not a model that this version can read"):
+            return cls.model_validate_json(Path(path).read_text("utf-8-sig"))
+
+    def save(self, path: str | Path) -> None:
+        with replacing(path) as file:
+            file.write(self.model_dump_json())
+
+    @property
+    def classes(self) -> tuple[object, ...]:
+        """The target's categories, in the order of `predict_proba`; none if it holds numbers."""
+        return classes_of(self.table)
+
+    def predict(self, frame: Any) -> NDArray[Any]:
+        """The likeliest class, or the expected number, for each row of a DataFrame."""
+        return self.decide(self._expected(frame))
+
+    def predict_proba(self, frame: Any) -> Floats:
+        """Each class's probability, for each row of a DataFrame."""
+        if not self.classes:
+            raise InputError(f"{self.table.target!r} holds numbers. Use predict.")
+        return self._expected(frame)
+
+    def decide(self, expected: Floats) -> NDArray[Any]:
+        """Predictions from the output of `Hypothesis.expected`."""
+        return as_labels(self.classes)[expected.argmax(axis=1)] if self.classes else expected
+
+    def _expected(self, frame: Any) -> Floats:
+        parsed = parse(frame, self.table, self.hypothesis.columns)
+        return self.hypothesis.expected(self.table, parsed.columns, parsed.size)
+
+    def __str__(self) -> str:
+        heading = f"{self.protocol} model of {self.table.target}: {self.guarantee}"
+        return f"{heading}\n{self.hypothesis.text}".strip()
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+
+def as_labels(classes: tuple[object, ...]) -> NDArray[Any]:
+    """Categories as an array, without turning numbers into text where the two are mixed."""
+    return np.array(classes, dtype=object if len(set(map(type, classes))) > 1 else None)
