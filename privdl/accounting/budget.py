@@ -32,6 +32,16 @@ def trimmed(wanted: Fraction, left: Fraction) -> Fraction | None:
     return min(wanted, left) if wanted * (1 - SLACK) <= left else None
 
 
+def largest_mu_squared(
+    epsilon: Fraction, delta: Fraction, after: Fraction = Fraction(0)
+) -> Fraction:
+    """The most mu² that meets (epsilon, delta), together with one `after`-DP release."""
+    # One step to the safe side, because the conversions to float may have rounded to the other.
+    limits = math.nextafter(float(epsilon), 0), math.nextafter(float(delta), 0)
+    first = math.nextafter(float(after), math.inf) if after else 0.0
+    return Fraction(largest_mu(*limits, after=first)) ** 2
+
+
 @dataclass(frozen=True, init=False)
 class Budget:
     """The most that a site, or one call, may spend."""
@@ -61,7 +71,8 @@ class Budget:
 class Charge:
     """What one plan holds: an epsilon to divide among Laplace steps, or a mu² among Gaussian ones.
 
-    A Gaussian plan is sqrt(mu_squared)-GDP, which implies its (epsilon, delta).
+    A Gaussian plan is sqrt(mu_squared)-GDP, which implies its (epsilon, delta). A Laplace plan
+    has a `mu_squared` only where its rule counted it as a Gaussian.
     """
 
     noise: NoiseKind
@@ -76,9 +87,7 @@ class Charge:
             return cls(noise, epsilon)
         if delta <= 0:
             raise InputError("Gaussian noise needs delta > 0.")
-        # One step down, because the conversions to float may have rounded up.
-        mu = largest_mu(math.nextafter(float(epsilon), 0), math.nextafter(float(delta), 0))
-        return cls(noise, epsilon, delta, Fraction(mu) ** 2)
+        return cls(noise, epsilon, delta, largest_mu_squared(epsilon, delta))
 
     @property
     def total(self) -> Fraction:

@@ -1,0 +1,90 @@
+"""Epsilon and delta of a schedule of releases that was fixed in advance.
+
+The queries may depend on earlier answers. The kinds, sizes and number of the releases may not:
+for that, see `adaptive_epsilon`.
+"""
+
+import math
+from collections.abc import Sequence
+
+from privdl.accounting.releases import Release, checked, plain_sum, tally_of
+from privdl.accounting.rows import Releases, releases_of
+from privdl.accounting.solving import Bounds, delta_of, epsilon_of
+from privdl.errors import InputError
+
+MIN_DELTA = 1e-100
+TAIL_SHARE = 1e-5  # The part of delta that is set aside for the tails that grids leave out.
+
+
+def epsilon(releases: Releases, delta: float) -> float:
+    """An epsilon that `releases` meet at `delta`: never below the least. Infinite if none does."""
+    return _epsilon(releases_of(releases), checked_delta(delta), upper=True)
+
+
+def epsilon_bounds(releases: Releases, delta: float) -> Bounds:
+    """`epsilon` as the upper bound, and a lower one that some such releases do reach."""
+    schedule, delta = releases_of(releases), checked_delta(delta)
+    return Bounds(_epsilon(schedule, delta, upper=False), _epsilon(schedule, delta, upper=True))
+
+
+def delta(releases: Releases, epsilon: float) -> float:
+    """A delta that `releases` meet at `epsilon`: never below the least."""
+    return _delta(releases_of(releases), checked("epsilon", epsilon, 0, 1e30), upper=True)
+
+
+def delta_bounds(releases: Releases, epsilon: float) -> Bounds:
+    """`delta` as the upper bound, and a lower one that some such releases do reach."""
+    schedule, epsilon = releases_of(releases), checked("epsilon", epsilon, 0, 1e30)
+    return Bounds(_delta(schedule, epsilon, upper=False), _delta(schedule, epsilon, upper=True))
+
+
+def checked_delta(delta: float) -> float:
+    delta = checked("delta", delta, 0, 1)
+    if delta == 1 or 0 < delta < MIN_DELTA:
+        raise InputError(f"delta must be 0, or from {MIN_DELTA:g} to below 1, not {delta:g}.")
+    return delta
+
+
+def _epsilon(releases: Sequence[Release], delta: float, upper: bool) -> float:
+    tally = tally_of(releases, upper)
+    failure = tally.failure
+    if delta <= failure:
+        # Nothing is left for the noise, so every loss counts, however rare.
+        total, own_delta = plain_sum(releases)
+        if upper:
+            return total if own_delta <= delta else math.inf
+        return total * (1 - 1e-12) if delta == failure else math.inf
+    # The whole delta is failure + (1 − failure)·(delta given no failure).
+    room = min((delta - failure) / (1 - failure) * (1 + (-1e-14 if upper else 1e-14)), 1 - 1e-16)
+    tail = room * TAIL_SHARE
+    if upper and tally.gridded:
+        room -= tail
+    worst, top = 0.0, 0.0
+    for loss in tally.losses(tail):
+        found = epsilon_of(loss, room, enough=worst)
+        worst, top = max(worst, found.upper if upper else found.lower), max(top, loss.top)
+    if upper and worst >= top * (1 - 1e-9):
+        total, own_delta = plain_sum(releases)
+        return min(worst, total) if own_delta <= delta else worst
+    return worst
+
+
+def _delta(releases: Sequence[Release], epsilon: float, upper: bool) -> float:
+    tally = tally_of(releases, upper)
+    total, own_delta = plain_sum(releases)
+    if epsilon >= total:
+        return min(tally.failure, own_delta)
+    tail = 1e-12
+    while True:
+        worst = 0.0
+        for loss in tally.losses(tail):
+            found = delta_of(loss, epsilon, enough=worst)
+            worst = max(worst, found.upper if upper else found.lower)
+        # The tails must be small beside the answer, which was not known when they were cut.
+        if not tally.gridded or tail <= max(worst * TAIL_SHARE * 10, 1e-40):
+            break
+        tail = max(worst, tail / 1000) * TAIL_SHARE
+    if upper and tally.gridded:
+        worst += tail
+    whole = tally.failure + (1 - tally.failure) * worst
+    return min(1.0, whole * (1 + (1e-14 if upper else -1e-14)))

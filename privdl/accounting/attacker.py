@@ -1,0 +1,56 @@
+"""The trade-off curve: the best that a test for one person's presence can do."""
+
+import math
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+
+from privdl.accounting.inversion import Spectrum
+from privdl.accounting.losses import Array, Loss
+from privdl.accounting.releases import checked, tally_of
+from privdl.accounting.rows import Releases, releases_of
+from privdl.accounting.search import tilts_around_best
+from privdl.accounting.solving import chernoff_log_delta, epsilon_of, first_tilt
+
+_TAIL = 1e-14
+_KNOTS = 1000
+_MAX_EPSILON = 60.0  # Larger ones bear only on false-positive rates below 1e-26.
+
+
+def tradeoff(releases: Releases, false_positive_rates: Iterable[float]) -> list[float]:
+    """An upper bound on any attacker's true-positive rate at each false-positive rate.
+
+    It holds for a schedule fixed in advance, whether the attacker claims presence or absence.
+    """
+    rates = [checked("A false-positive rate", rate, 0, 1) for rate in false_positive_rates]
+    tally = tally_of(releases_of(releases))
+    losses = [loss for loss in tally.losses(_TAIL) if loss.parts]
+    last = max((epsilon_of(loss, 1e-12).upper for loss in losses), default=0.0)
+    epsilons = np.linspace(0, min(last * (1 + 1e-9), _MAX_EPSILON), _KNOTS)
+    deltas = np.max([np.zeros(_KNOTS), *(_deltas(loss, epsilons) for loss in losses)], axis=0)
+    deltas = tally.failure + (1 - tally.failure) * (deltas + (_TAIL if tally.gridded else 0))
+    growth = np.exp(epsilons)
+    # Each (epsilon, delta) bounds the curve by a line and by that line's mirror image.
+    lines = (np.minimum(deltas + growth * rate, 1 - (1 - deltas - rate) / growth) for rate in rates)
+    return [min(1.0, float(line.min()) + 1e-15) for line in lines]
+
+
+def _deltas(loss: Loss, epsilons: Array) -> Array:
+    """An upper bound on delta at each epsilon: the least of several bounds that all hold."""
+    deltas = np.where(epsilons >= loss.top + loss.error(0), 0.0, 1.0)
+    tilt = first_tilt(loss, -1)
+    # Each pass aims where the last is no longer accurate, further down the tail.
+    level = 1.0
+    while level > 1e-11 and (deltas <= level).any():
+        x = float(epsilons[np.argmax(deltas <= level)])
+        tilts, moments = tilts_around_best(loss, partial(chernoff_log_delta, x), tilt)
+        chernoff = chernoff_log_delta(epsilons[:, None], tilts, moments).min(axis=1)
+        deltas = np.minimum(deltas, np.exp(np.clip(chernoff, -690, 0)))
+        here = min(level, float(deltas[epsilons.searchsorted(x)]))
+        if loss.invertible and here > 1e-200:
+            error = math.log(here * (2e-4 if level > 1e-3 else 1e-3))
+            spectrum = Spectrum(loss, tilts, moments, x, error)
+            deltas = np.minimum(deltas, spectrum.upper_curve(epsilons))
+        level = here / (10 if level > 1e-3 else 100)
+    return deltas

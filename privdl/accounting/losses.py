@@ -1,0 +1,224 @@
+"""Privacy losses, through their moment generating functions.
+
+The loss of a pair of output distributions (P, Q) is L = log(P/Q), drawn under P, and
+M(s) = E[exp(sL)]. Composition adds losses, so it adds log M. Below, s = c + it with a tilt c > 0.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# What a short formula may lose, as a part of its operands: 128 roundings, where the longest
+# (with its pairwise sum) makes under 64, granting each library function 4.
+ROUNDING = 2.0**-46
+ULP = 2.0**-52
+_CELLS = 1 << 14  # Work on this many values at once, to stay in the processor's cache.
+
+
+class Part(Protocol):
+    """The summed loss of some releases."""
+
+    top: float  # The largest loss,
+    log_top_mass: float  # and the log of its chance.
+    variance: float  # Roughly. It guides searches and bounds nothing.
+    cost: float  # Of one frequency, in closed-form releases.
+    # Rounding moves M(s) by at most M(c)·expm1(e), with e this polynomial in |s| + 1.
+    error: tuple[float, float, float]
+
+    def moments(self, tilts: Array) -> Array:
+        """log M(c) for each tilt."""
+
+    def line(self, s: Array) -> Array:
+        """log M(s) at s = c, c + ih, c + 2ih, ..."""
+
+    def decay(self, tilt: float, starts: Array, ends: Array) -> Array | float:
+        """A lower bound on −log(|M(c + it)| / M(c)) over each stretch of t."""
+
+
+class Normal:
+    """Gaussian releases: the loss is normal with mean mu²/2 and variance mu²."""
+
+    top, log_top_mass, cost = math.inf, -math.inf, 0.1
+
+    def __init__(self, mu_squared: float) -> None:
+        self.variance = mu_squared
+        self.error = (0.0, 0.0, ROUNDING * mu_squared)
+
+    def moments(self, tilts: Array) -> Array:
+        return self.variance / 2 * tilts * (tilts + 1)
+
+    def line(self, s: Array) -> Array:
+        return self.moments(s)
+
+    def decay(self, tilt: float, starts: Array, ends: Array) -> Array:
+        return self.variance / 2 * starts**2
+
+
+class Bounded:
+    """Laplace releases whose noise lies on multiples of `step` scales: all 0, or none.
+
+    The loss is epsilon or −epsilon outside the two centres and linear between them. Step 0 is
+    continuous noise, and step epsilon is randomized response. Summing the three pieces,
+    M(s) = exp(s·epsilon)·(1 + g·expm1(−z·epsilon)) with z = 2s + 1 and
+    g = (1 − expm1(−step) / expm1(−z·step)) / (1 + exp(−step)), which tends to s/z.
+    """
+
+    def __init__(self, epsilon: Array, step: Array, count: Array) -> None:
+        self.epsilon, self.step, self.count = epsilon, step, count
+        self.continuous = not step[0]
+        self.end_mass = 1 / (1 + np.exp(-step))
+        self.top = float((count * epsilon).sum())
+        self.log_top_mass = float(count @ np.log(self.end_mass))
+        self.variance = float(count @ (epsilon * np.minimum(epsilon, 2)))
+        self.cost = float(len(count))
+        self.error = (ROUNDING * float(count.sum()), ROUNDING * self.top, 0.0)
+
+    def moments(self, tilts: Array) -> Array:
+        return tilts * self.top + self._summed(lambda c: np.log1p(self._excess(c)), tilts)
+
+    def line(self, s: Array) -> Array:
+        return s * self.top + self._summed(lambda s: complex_log(1 + self._excess(s)), s)
+
+    def decay(self, tilt: float, starts: Array, ends: Array) -> Array:
+        # Tilted, the loss has masses a and b at its ends and the rest between. So |M(s)| / M(c) is
+        # at most sqrt((a + b)² − 4ab·sin²(t·epsilon)) plus the middle's transform.
+        whole = 1 + self._excess(np.array([[tilt]]))[0]
+        a = self.end_mass / whole
+        b = a * np.exp(-(2 * tilt + 1) * self.epsilon)
+        middle, swing = 1 - a - b - ROUNDING, 2 * a * b / (a + b)
+        turns = self.epsilon / np.pi
+
+        def fall(start: Array, end: Array) -> Array:
+            centre, reach = (start + end) / 2 * turns, ((end - start) / 2 + ROUNDING * end) * turns
+            angle = np.pi * np.maximum(np.abs(centre - np.rint(centre)) - reach, 0)
+            square = angle * angle
+            total = swing * square * (1 - square / 6) ** 2  # sin x ≥ x − x³/6.
+            if self.continuous:  # The middle's transform is (1 − exp(−z·epsilon)) / (2z·whole).
+                total += np.maximum(middle - (a + b) / (2 * start), 0)
+            return total
+
+        return self._summed(fall, starts, ends)
+
+    def _excess(self, s: Array) -> Array:
+        z = 2 * s + 1
+        if self.continuous:
+            return s / z * _expm1(-z, self.epsilon)
+        return (
+            self.end_mass
+            * (1 - np.expm1(-self.step) / _expm1(-z, self.step))
+            * _expm1(-z, self.epsilon)
+        )
+
+    def _summed(self, term: Callable[..., Array], *points: Array) -> Array:
+        """For each point, the sum of `term` over the releases."""
+        rows = max(1, _CELLS // len(self.count))
+        sums = [
+            (term(*(axis[at : at + rows, None] for axis in points)) * self.count).sum(axis=1)
+            for at in range(0, len(points[0]), rows)
+        ]
+        return sums[0] if len(sums) == 1 else np.concatenate(sums)
+
+
+class Atoms:
+    """`count` releases whose loss takes finitely many values. The masses need not sum to 1."""
+
+    def __init__(self, loss: Array, log_mass: Array, count: int) -> None:
+        self.loss, self.log_mass, self.count = loss, log_mass, count
+        highest, mass = int(loss.argmax()), np.exp(log_mass)
+        self.top = count * float(loss[highest])
+        self.log_top_mass = count * float(log_mass[highest])
+        self.variance = count * float(mass @ (loss * loss))
+        self.cost = 1 + len(loss) / 200
+        # An inner product of n terms rounds n times, and `waves` up to 2,048 times.
+        fixed = ULP * (len(loss) + 2048 + 4 * float(np.abs(log_mass).max()))
+        self.error = (count * fixed, count * ROUNDING * float(np.abs(loss).max()), 0.0)
+
+    def moments(self, tilts: Array) -> Array:
+        exponents = tilts[:, None] * self.loss + self.log_mass
+        peak = exponents.max(axis=1)
+        return self.count * (peak + np.log(np.exp(exponents - peak[:, None]).sum(axis=1)))
+
+    def line(self, s: Array) -> Array:
+        exponents = s[0].real * self.loss + self.log_mass
+        peak = exponents.max()
+        coarse, fine = waves(s[1].imag * self.loss, len(s))
+        values = ((coarse * np.exp(exponents - peak)) @ fine.T).ravel()[: len(s)]
+        return self.count * (peak + complex_log(values))
+
+    def decay(self, tilt: float, starts: Array, ends: Array) -> float:
+        return 0.0
+
+
+class Loss:
+    """The sum of independent parts. Unless `invertible`, only its real moments are known."""
+
+    def __init__(self, parts: Sequence[Part], invertible: bool = True) -> None:
+        self.parts, self.invertible = parts, invertible
+        self.top = math.fsum(part.top for part in parts)
+        self.log_top_mass = math.fsum(part.log_top_mass for part in parts)
+        self.variance = sum(part.variance for part in parts)
+        self.cost = sum(part.cost for part in parts)
+        adding = 1 + len(parts) / 64  # Each addition of a part rounds once more.
+        self._error = [adding * sum(part.error[power] for part in parts) for power in range(3)]
+
+    def error(self, size: Any) -> Any:
+        """A bound on the rounding of log M(c), and of M(s) / M(c), where |s| = `size`."""
+        fixed, linear, square = self._error
+        return fixed + (size + 1) * (linear + (size + 1) * square)
+
+    def moments(self, tilts: Array) -> Array:
+        """An upper bound on log M(c) for each tilt."""
+        return sum((part.moments(tilts) for part in self.parts), self.error(tilts))
+
+    def line(self, s: Array) -> Array:
+        return sum((part.line(s) for part in self.parts[1:]), self.parts[0].line(s))
+
+    def decay(self, tilt: float, starts: Array, ends: Array) -> Array | float:
+        # A thousandth is given up for rounding.
+        return 0.999 * sum(part.decay(tilt, starts, ends) for part in self.parts)
+
+
+def waves(angles: Array, count: int) -> tuple[Array, Array]:
+    """Tables with exp(ik·angle) = coarse[k // len(fine)] · fine[k % len(fine)] for k < `count`.
+
+    A sum over angles for every k is then one matrix product, with no grid for the angles.
+    """
+    width = math.isqrt(count - 1) + 1
+    return _powers(width * angles, -(-count // width)), _powers(angles, width)
+
+
+def complex_log(values: Array) -> Array:
+    """As np.log, several times faster. Moduli below 1e-150 count as 1e-150."""
+    real, imag = values.real.copy(), values.imag.copy()
+    logs = np.empty_like(values)
+    logs.real = np.log(real * real + imag * imag + 1e-300) / 2
+    logs.imag = np.arctan2(imag, real)
+    return logs
+
+
+def _powers(angles: Array, count: int) -> Array:
+    table = np.empty((count, len(angles)), dtype=complex)
+    table[0], factor, done = 1, np.exp(1j * angles), 1
+    while done < count:
+        more = min(done, count - done)
+        np.multiply(table[:more], factor, out=table[done : done + more])
+        factor, done = factor * factor, done + more
+    return table
+
+
+def _expm1(points: Array, sizes: Array) -> Array:
+    """expm1 of a column of points times a row of sizes. Complex points share their real part."""
+    if points.dtype.kind != "c":
+        return np.expm1(points * sizes)
+    # With h = tan(y/2), exp(iy) − 1 = (−2h² + 2ih) / (1 + h²): one real function, no cancellation.
+    shrink = np.expm1(points[0, 0].real * sizes)
+    half = np.tan(points.imag / 2 * sizes)
+    sine = 2 * (1 + shrink) * half / (1 + half * half)
+    values = np.empty(half.shape, dtype=complex)
+    values.real, values.imag = shrink - sine * half, sine
+    return values

@@ -1,0 +1,152 @@
+"""Epsilon and delta of one loss: cheap bounds first, then inversion until the two sides meet."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from privdl.accounting.gaussian import gaussian_delta_bounds
+from privdl.accounting.inversion import Spectrum, log_peak
+from privdl.accounting.losses import ROUNDING, Array, Loss, Normal
+from privdl.accounting.search import least_over_tilts, least_passing, tilts_around_best
+
+TOLERANCE = 5e-4  # The two sides have met when they differ by this part of the upper one.
+_ROUNDS = 6
+
+Curve = Callable[[float], tuple[float, float]]
+
+
+class Bounds(NamedTuple):
+    """The true figure lies between these."""
+
+    lower: float
+    upper: float
+
+    def within(self, other: "Bounds") -> "Bounds":
+        return Bounds(max(self.lower, other.lower), min(self.upper, other.upper))
+
+    @property
+    def met(self) -> bool:
+        return self.lower >= self.upper * (1 - TOLERANCE)
+
+
+def chernoff_epsilon(log_delta: float, tilts: Array, moments: Array) -> Array:
+    """The epsilon that each tilt's Chernoff bound gives."""
+    return (moments + log_peak(tilts) - log_delta * (1 + ROUNDING)) / tilts
+
+
+def chernoff_log_delta(x: float | Array, tilts: Array, moments: Array) -> Array:
+    """The log delta that each tilt's Chernoff bound gives at epsilon `x`."""
+    return moments + log_peak(tilts) - tilts * x * (1 - ROUNDING)
+
+
+def first_tilt(loss: Loss, log_delta: float) -> float:
+    """The best tilt if the loss were normal."""
+    return math.sqrt((0.1 - 2 * log_delta) / max(loss.variance, 1e-300))
+
+
+def epsilon_of(loss: Loss, delta: float, enough: float = 0.0) -> Bounds:
+    """Bounds on the least epsilon ≥ 0 that meets 0 < `delta` < 1, refined only above `enough`."""
+    if not loss.parts:
+        return Bounds(0.0, 0.0)
+    log_delta = math.log(delta)
+    found = _from_top(loss, log_delta)
+    if found.met:
+        return found
+    chernoff, tilt = partial(chernoff_epsilon, log_delta), first_tilt(loss, log_delta)
+    if not loss.invertible:
+        return Bounds(0.0, max(0.0, least_over_tilts(loss, chernoff, tilt)))
+    if exact := _closed_form(loss):
+        ceiling = loss.variance * (tilt + 0.5) * 1.001  # The Chernoff bound at that tilt.
+        return _crossing(exact, delta, 0.85 * ceiling, tilt, Bounds(0.0, ceiling), 1e-9)
+
+    tilts, moments = tilts_around_best(loss, chernoff, tilt)
+    ceilings = chernoff(tilts, moments)
+    found = found.within(Bounds(0.0, max(0.0, float(ceilings.min()))))
+    # The saddle-point estimate says where to aim.
+    best = int(ceilings.argmin())
+    tilt = float(tilts[best])
+    x = found.upper - math.log1p(1.3 * math.sqrt(abs(moments[best]))) / tilt
+    for effort in range(_ROUNDS):
+        if found.met or found.upper <= enough:
+            break
+        x = max(x, found.lower, found.upper / 10)
+        if effort:
+            tilts, moments = tilts_around_best(loss, partial(chernoff_log_delta, x), tilt)
+        # Moving x by a part p of itself moves delta by about tilt·x·p of itself.
+        part = max(TOLERANCE * 0.4, (enough / x - 1) / 4) / 3**effort
+        log_error = log_delta + math.log(min(tilt * x * part, 0.2))
+        spectrum = Spectrum(loss, tilts, moments, x, log_error, effort)
+        found = _crossing(spectrum.bounds, delta, x, spectrum.tilt, found, TOLERANCE * 0.99)
+        if spectrum.capped and effort:
+            break
+        x, tilt = found.upper, spectrum.tilt
+    return found
+
+
+def delta_of(loss: Loss, x: float, enough: float = 0.0) -> Bounds:
+    """Bounds on delta at epsilon `x` ≥ 0, refined only above `enough`."""
+    if not loss.parts or x >= loss.top + loss.error(0):
+        return Bounds(0.0, 0.0)
+    if loss.invertible and (exact := _closed_form(loss)):
+        low, high = exact(x)
+        return Bounds(low, max(high, 1e-300))
+    chernoff, tilt = partial(chernoff_log_delta, x), first_tilt(loss, -5)
+    ceiling = math.exp(min(max(least_over_tilts(loss, chernoff, tilt), -690), 0))
+    if not loss.invertible or ceiling < 1e-290:
+        return Bounds(0.0, ceiling)
+    margin = loss.error(0)
+    floor = math.exp(loss.log_top_mass - margin) * -math.expm1(min(x - loss.top + margin, 0))
+    found = Bounds(floor, ceiling)
+    tilts, moments = tilts_around_best(loss, chernoff, tilt)
+    for effort in range(_ROUNDS):
+        if found.met or found.upper <= enough:
+            break
+        log_error = math.log(found.upper * TOLERANCE / 4 / 2**effort)
+        spectrum = Spectrum(loss, tilts, moments, x, log_error, effort)
+        found = found.within(Bounds(*spectrum.bounds(x)))
+        if spectrum.capped:
+            break
+    return found
+
+
+def _closed_form(loss: Loss) -> Curve | None:
+    if len(loss.parts) == 1 and type(loss.parts[0]) is Normal:
+        return partial(gaussian_delta_bounds, math.sqrt(loss.variance))
+    return None
+
+
+def _from_top(loss: Loss, log_delta: float) -> Bounds:
+    """Bounds from the largest loss alone, which is all that counts when delta is small enough."""
+    margin = loss.error(0)
+    found = Bounds(0.0, max(0.0, loss.top + margin))
+    if (log_share := log_delta * (1 - ROUNDING) - loss.log_top_mass + margin) >= -1e-9:
+        return found
+    # delta(x) ≥ mass·(1 − exp(x − top)).
+    gap = -math.log1p(-math.exp(log_share))
+    found = Bounds(max(0.0, loss.top - gap - margin), found.upper)
+    if found.met or gap < 1e-30:
+        return found
+    tilt = np.array([1 / math.expm1(gap)])  # Its Chernoff bound is exact for the top alone.
+    ceiling = float(chernoff_epsilon(log_delta, tilt, loss.moments(tilt))[0])
+    return found.within(Bounds(0.0, max(0.0, ceiling)))
+
+
+def _crossing(
+    curve: Curve, delta: float, start: float, tilt: float, known: Bounds, part: float
+) -> Bounds:
+    """Narrow `known` to where `curve` meets `delta`. Each end is a point that was checked."""
+
+    def excess(x: float) -> float:
+        high = curve(x)[1]
+        return math.log(max(high / delta, 1e-300))
+
+    slack = min(tilt * start * part / 20, 0.01)
+    upper = least_passing(excess, start, -tilt, known, slack)
+    while (lower := upper * (1 - part)) > known.lower:
+        if curve(lower)[0] > delta:
+            return Bounds(lower, upper)
+        part *= 2
+    return Bounds(known.lower, upper)

@@ -1,0 +1,111 @@
+"""The composition theorems of the textbooks, and the figure for releases chosen adaptively."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from privdl.accounting.accountant import MIN_DELTA, TAIL_SHARE, checked_delta, epsilon
+from privdl.accounting.releases import Release, plain_sum, tally_of
+from privdl.accounting.rows import Releases, releases_of
+from privdl.accounting.search import MAX_TILT, MIN_TILT, least_passing
+from privdl.accounting.solving import chernoff_epsilon, epsilon_of
+from privdl.accounting.tally import Tally
+
+_UP = 1 + 1e-12  # Covers the rounding of the sums below.
+_MAX_CONVERSIONS = 500
+
+
+def basic_epsilon(releases: Releases, delta: float) -> float:
+    """Epsilons add and deltas add. Releases with no epsilon of their own share the spare delta."""
+    schedule, spare = _with_spare_delta(releases, delta)
+    if spare < 0:
+        return math.inf
+    total = plain_sum(schedule)[0]
+    if total < math.inf:
+        return total
+    return math.fsum(count * each for each, count in _epsilons(schedule, spare)) * _UP
+
+
+def advanced_epsilon(releases: Releases, delta: float) -> float:
+    """Σ e·tanh(e/2) + sqrt(2·ln(1/delta)·Σ e²): Hoeffding's bound on the summed loss.
+
+    Releases with no epsilon of their own share half of the spare delta.
+    """
+    schedule, spare = _with_spare_delta(releases, delta)
+    if spare <= 0:
+        return math.inf
+    if plain_sum(schedule)[0] == math.inf:
+        spare /= 2
+    pairs = _epsilons(schedule, spare)
+    mean = math.fsum(count * each * math.tanh(each / 2) for each, count in pairs)
+    squares = math.fsum(count * each * each for each, count in pairs)
+    return (mean + math.sqrt(-2 * math.log(spare) * squares)) * _UP
+
+
+def zcdp_epsilon(releases: Releases, delta: float) -> float:
+    """Rhos add, and their sum is converted as by Canonne, Kamath and Steinke (2020)."""
+    schedule, spare = _with_spare_delta(releases, delta)
+    if spare <= 0:
+        return math.inf
+    (loss,) = Tally(upper=True, rho=[r.count * r.concentrated() for r in schedule]).losses(0)
+    return epsilon_of(loss, spare).upper
+
+
+def adaptive_epsilon(releases: Releases, delta: float) -> float:
+    """The least epsilon at which a filter for (epsilon, delta) admits all of `releases`.
+
+    The filter holds for an analyst who picks each release, and when to stop, from earlier answers.
+    It admits while epsilons add up to epsilon at most, or while Rényi divergences add up to an
+    allowance (Feldman and Zrnic, 2021). The total of the releases' own deltas counts as fixed.
+    """
+    schedule, spare = _with_spare_delta(releases, delta)
+    total = plain_sum(schedule)[0] if spare >= 0 else math.inf
+    if spare <= 0 or not total:
+        return total
+    losses = tally_of(schedule).losses(spare * TAIL_SHARE)
+    log_delta = math.log(spare * (1 - TAIL_SHARE))
+
+    # The order may not be picked after seeing the releases. So each budget has its own, the best
+    # for a Gaussian that uses it up; with tilt c = order − 1, that Gaussian's log M is `allowed`.
+    def allowed(tilt: float) -> float:
+        return (1 + 1 / tilt) * (-log_delta - math.log1p(tilt))
+
+    def used(tilt: float) -> float:
+        return max(float(loss.moments(np.array([tilt]))[0]) for loss in losses)
+
+    def excess(flatness: float) -> float:
+        return math.asinh(used(math.exp(-flatness))) - math.asinh(allowed(math.exp(-flatness)))
+
+    span = (-math.log(MAX_TILT), -math.log(MIN_TILT))
+    tilt = math.exp(-least_passing(excess, 0.0, -2.0, span, 1e-7))
+    moment = np.array([max(used(tilt), allowed(tilt))])
+    return min(total, max(0.0, float(chernoff_epsilon(log_delta, np.array([tilt]), moment)[0])))
+
+
+def _with_spare_delta(releases: Releases, delta: float) -> tuple[list[Release], float]:
+    """The releases that took place, and what their own deltas leave of `delta`."""
+    schedule, delta = [r for r in releases_of(releases) if r.count], checked_delta(delta)
+    own = plain_sum(schedule)[1]
+    return schedule, 0.0 if own == delta else delta - own * (1 + 1e-15)
+
+
+def _epsilons(schedule: Sequence[Release], delta: float) -> list[tuple[float, int]]:
+    """(epsilon of one run, count) for each release. Those that need a delta share `delta`."""
+    pairs, curves = [], Counter[Release]()
+    for release in schedule:
+        if own := release.plain():
+            pairs.append((float(own[0]) / release.count, release.count))
+        else:
+            curves[release] += 1
+    share = delta / max(1, sum(release.count * times for release, times in curves.items()))
+    for release, times in curves.items():
+        if len(curves) <= _MAX_CONVERSIONS and not 0 < share < MIN_DELTA:
+            each = epsilon([replace(release, count=1)], share)
+        else:  # Too many to convert one by one: take the closed form that zCDP gives.
+            rho = release.concentrated()
+            each = rho + 2 * math.sqrt(-rho * math.log(share)) if share else math.inf
+        pairs.append((each, release.count * times))
+    return pairs
