@@ -12,7 +12,7 @@ Amount = float | str | Fraction
 NoiseKind = Literal["laplace", "gaussian"]
 
 MIN_EPSILON, MAX_EPSILON = Fraction(1, 10**6), Fraction(10**12)
-MAX_DELTA = Fraction(1, 100)
+MIN_DELTA, MAX_DELTA = 1e-100, Fraction(1, 100)  # Of a delta that is not 0.
 # A request that exceeds what is left by less than this part of itself gets what is left.
 SLACK = Fraction(1, 10**9)
 
@@ -85,8 +85,8 @@ class Charge:
         """The most that `noise` can be given within (epsilon, delta). Laplace needs no delta."""
         if noise == "laplace":
             return cls(noise, epsilon)
-        if delta <= 0:
-            raise InputError("Gaussian noise needs delta > 0.")
+        if delta < MIN_DELTA:
+            raise InputError(f"Gaussian noise needs delta > 0: at least {MIN_DELTA:g}.")
         return cls(noise, epsilon, delta, largest_mu_squared(epsilon, delta))
 
     @property

@@ -18,8 +18,8 @@ def gaussian_delta_bounds(mu: float, epsilon: float) -> tuple[float, float]:
 
     near, far = mu / 2 - epsilon / mu, mu / 2 + epsilon / mu
     first = math.erfc(-near / _ROOT_2) / 2
-    if not first:
-        return 0.0, 0.0  # Less than the smallest float.
+    if first < 1e-290:
+        return 0.0, 1e-290  # Smaller floats lose digits.
     # exp(eps − far²/2) = exp(−near²/2), so the second term never overflows.
     second = math.exp(-near * near / 2) * float(erfcx(far / _ROOT_2)) / 2
     # `near` is off by a few ulps of `far`, which moves either term by that times |near| + 1.

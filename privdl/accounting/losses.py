@@ -17,6 +17,7 @@ Array = NDArray[Any]
 # (with its pairwise sum) makes under 64, granting each library function 4.
 ROUNDING = 2.0**-46
 ULP = 2.0**-52
+WAVE_ROUNDING = 2048 * ULP  # Of `waves`, and of sums along its tables, up to 2^17 frequencies.
 _CELLS = 1 << 14  # Work on this many values at once, to stay in the processor's cache.
 
 
@@ -134,8 +135,8 @@ class Atoms:
         self.log_top_mass = count * float(log_mass[highest])
         self.variance = count * float(mass @ (loss * loss))
         self.cost = 1 + len(loss) / 200
-        # An inner product of n terms rounds n times, and `waves` up to 2,048 times.
-        fixed = ULP * (len(loss) + 2048 + 4 * float(np.abs(log_mass).max()))
+        # An inner product of n terms rounds n times.
+        fixed = WAVE_ROUNDING + ULP * (len(loss) + 4 * float(np.abs(log_mass).max()))
         self.error = (count * fixed, count * ROUNDING * float(np.abs(loss).max()), 0.0)
 
     def moments(self, tilts: Array) -> Array:

@@ -24,7 +24,7 @@ UPWARD = Context(prec=40, rounding=ROUND_CEILING)
 
 def checked(name: str, value: Any, least: float, most: float) -> float:
     """`value` as a float, if it is a number from `least` to `most`."""
-    is_number = type(value) in (float, int) or (isinstance(value, Real) and type(value) is not bool)
+    is_number = type(value) in (float, int) or (type(value) is not bool and isinstance(value, Real))
     if not (is_number and least <= value <= most):
         raise InputError(f"{name} must be a number from {least:g} to {most:g}, not {value!r:.40}.")
     return float(value)

@@ -1,9 +1,8 @@
 """Epsilon and delta of one loss: cheap bounds first, then inversion until the two sides meet."""
 
 import math
-from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,9 +12,25 @@ from privdl.accounting.losses import ROUNDING, Array, Loss, Normal
 from privdl.accounting.search import least_over_tilts, least_passing, tilts_around_best
 
 TOLERANCE = 5e-4  # The two sides have met when they differ by this part of the upper one.
-_ROUNDS = 6
+_ROUNDS = 8
 
-Curve = Callable[[float], tuple[float, float]]
+
+class Curve(Protocol):
+    """Bounds on delta as a function of epsilon."""
+
+    def lower(self, x: float) -> float: ...
+
+    def upper(self, x: float) -> float: ...
+
+
+class GaussianCurve(NamedTuple):
+    mu: float
+
+    def lower(self, x: float) -> float:
+        return gaussian_delta_bounds(self.mu, x)[0]
+
+    def upper(self, x: float) -> float:
+        return gaussian_delta_bounds(self.mu, x)[1]
 
 
 class Bounds(NamedTuple):
@@ -69,19 +84,21 @@ def epsilon_of(loss: Loss, delta: float, enough: float = 0.0) -> Bounds:
     best = int(ceilings.argmin())
     tilt = float(tilts[best])
     x = found.upper - math.log1p(1.3 * math.sqrt(abs(moments[best]))) / tilt
-    for effort in range(_ROUNDS):
+    x, effort = max(x, found.lower, found.upper / 10), 0
+    for done in range(_ROUNDS):
         if found.met or found.upper <= enough:
             break
-        x = max(x, found.lower, found.upper / 10)
-        if effort:
+        if done:
             tilts, moments = tilts_around_best(loss, partial(chernoff_log_delta, x), tilt)
         # Moving x by a part p of itself moves delta by about tilt·x·p of itself.
-        part = max(TOLERANCE * 0.4, (enough / x - 1) / 4) / 3**effort
-        log_error = log_delta + math.log(min(tilt * x * part, 0.2))
-        spectrum = Spectrum(loss, tilts, moments, x, log_error, effort)
-        found = _crossing(spectrum.bounds, delta, x, spectrum.tilt, found, TOLERANCE * 0.99)
-        if spectrum.capped and effort:
+        share = min(tilt * x * max(TOLERANCE * 0.4, (enough / x - 1) / 4), 0.1)
+        log_error, blur = log_delta + math.log(share) - effort, math.sqrt(share / 2) / 3**effort
+        spectrum = Spectrum(loss, tilts, moments, x, log_error, blur)
+        found = _crossing(spectrum, delta, x, spectrum.tilt, found, TOLERANCE * 0.99)
+        if spectrum.capped:
             break
+        if found.upper > 0.9 * x:  # The aim was good, so the accuracy was not.
+            effort += 1
         x, tilt = found.upper, spectrum.tilt
     return found
 
@@ -91,8 +108,7 @@ def delta_of(loss: Loss, x: float, enough: float = 0.0) -> Bounds:
     if not loss.parts or x >= loss.top + loss.error(0):
         return Bounds(0.0, 0.0)
     if loss.invertible and (exact := _closed_form(loss)):
-        low, high = exact(x)
-        return Bounds(low, max(high, 1e-300))
+        return Bounds(exact.lower(x), exact.upper(x))
     chernoff, tilt = partial(chernoff_log_delta, x), first_tilt(loss, -5)
     ceiling = math.exp(min(max(least_over_tilts(loss, chernoff, tilt), -690), 0))
     if not loss.invertible or ceiling < 1e-290:
@@ -104,9 +120,9 @@ def delta_of(loss: Loss, x: float, enough: float = 0.0) -> Bounds:
     for effort in range(_ROUNDS):
         if found.met or found.upper <= enough:
             break
-        log_error = math.log(found.upper * TOLERANCE / 4 / 2**effort)
-        spectrum = Spectrum(loss, tilts, moments, x, log_error, effort)
-        found = found.within(Bounds(*spectrum.bounds(x)))
+        log_error = math.log(found.upper * TOLERANCE / 20) - effort
+        spectrum = Spectrum(loss, tilts, moments, x, log_error, 0.01 / 3**effort)
+        found = found.within(Bounds(spectrum.lower(x), spectrum.upper(x)))
         if spectrum.capped:
             break
     return found
@@ -114,7 +130,7 @@ def delta_of(loss: Loss, x: float, enough: float = 0.0) -> Bounds:
 
 def _closed_form(loss: Loss) -> Curve | None:
     if len(loss.parts) == 1 and type(loss.parts[0]) is Normal:
-        return partial(gaussian_delta_bounds, math.sqrt(loss.variance))
+        return GaussianCurve(math.sqrt(loss.variance))
     return None
 
 
@@ -140,13 +156,13 @@ def _crossing(
     """Narrow `known` to where `curve` meets `delta`. Each end is a point that was checked."""
 
     def excess(x: float) -> float:
-        high = curve(x)[1]
-        return math.log(max(high / delta, 1e-300))
+        return math.log(max(curve.upper(x) / delta, 1e-300))
 
     slack = min(tilt * start * part / 20, 0.01)
     upper = least_passing(excess, start, -tilt, known, slack)
+    part = max(min(part, 0.25 / (tilt * upper + 1e-300)), 1e-15)  # Stay where `curve` is accurate.
     while (lower := upper * (1 - part)) > known.lower:
-        if curve(lower)[0] > delta:
+        if curve.lower(lower) > delta:
             return Bounds(lower, upper)
         part *= 2
     return Bounds(known.lower, upper)

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from privdl.accounting.accountant import MIN_DELTA, TAIL_SHARE, checked_delta, epsilon
+from privdl.accounting.accountant import TAIL_SHARE, checked_delta, epsilon
+from privdl.accounting.budget import MIN_DELTA
 from privdl.accounting.releases import Release, plain_sum, tally_of
 from privdl.accounting.rows import Releases, releases_of
 from privdl.accounting.search import MAX_TILT, MIN_TILT, least_passing
