@@ -71,7 +71,7 @@ class GaussianShift:
         """Cells whose two unbounded ones each hold less than `tail`, under P and under Q."""
         mu, reach = self.mu, _reach(tail)
         # Subsampling bends the loss more sharply as mu grows.
-        width = 0.04 / min(max(mu, 1), 4)
+        width = 0.03 / min(max(mu, 1), 4)
         if mu < 2 * reach:
             cuts = np.arange(-reach, mu + reach + width, width)
         else:

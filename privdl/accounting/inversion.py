@@ -18,7 +18,7 @@ import math
 
 import numpy as np
 
-from privdl.accounting.losses import ROUNDING, WAVE_ROUNDING, Array, Loss, waves
+from privdl.accounting.losses import ROUNDING, ULP, WAVE_ROUNDING, Array, Loss, waves
 
 MAX_FREQUENCIES = 1 << 17
 MAX_WORK = 4e6  # Frequencies times the cost of one.
@@ -49,8 +49,8 @@ class Spectrum:
         periods += np.minimum(0.3 * periods, x)  # The answer may lie well below `x`.
         # Work grows with the period. A tall M(c)·exp(−cx) takes more frequencies and, once it
         # nears the error divided by the rounding, more digits than there are.
-        drowned = np.maximum(heights + np.log(loss.error(tilts) + 1e-12) + 4, 0)
-        best = int((np.log(periods) + heights / 8 + 4 * drowned).argmin())
+        drowned = np.maximum(heights + np.log((loss.least_error + ROUNDING) / (tilts + 1)) + 3, 0)
+        best = int((np.log(periods) + heights / 8 + 2 * drowned).argmin())
 
         self.tilt, self._period = float(tilts[best]), float(periods[best])
         self._step, self._width = 2 * math.pi / self._period, blur / (self.tilt + 1)
@@ -58,21 +58,22 @@ class Spectrum:
         count, dropped, self.capped = self._cut(loss, float(heights[best]) + 3)
 
         s = self.tilt + 1j * self._step * np.arange(count)
-        logs, blurring = loss.line(s), np.exp((self._width * (s + 1)) ** 2 / 2)
-        self._log_scale = float(logs[0].real)
-        logs.real = np.minimum(logs.real - self._log_scale, 0)  # |M(s)| ≤ M(c).
+        (logs, errors), blurring = loss.line(s), np.exp((self._width * (s + 1)) ** 2 / 2)
+        logs.real = np.minimum(logs.real, 0)  # |M(s)| ≤ M(c).
+        # log M(c) is at most the first, and at least the first less the second.
+        self._log_scale, self._scale_error = float(moments[best]), 2 * loss.error(self.tilt)
         weights = 2 / self._period * blurring / (s * (s + 1))
         weights[0] /= 2  # Each other frequency stands for its negative too.
         self._turns, self._terms = -1j * s.imag, np.exp(logs) * weights
         self._lower_terms = self._terms * (2 - blurring * blurring * blurring)
 
-        sizes, weights = np.abs(s), np.abs(weights)
-        errors = 2 * loss.error(sizes) + WAVE_ROUNDING
+        weights = np.abs(weights)
+        self._weight = float(weights.sum())
         # expm1(e) ≤ 2e up to e = 1. Past that, the sum says nothing.
-        self._error = 2 * float(weights @ errors) + dropped * (1 + 2 * float(errors[0]))
+        self._error = 2 * float(weights @ errors) + ROUNDING * self._weight + dropped
         if errors[-1] > 1:
             self._error = math.inf
-        self._error_per_x = ROUNDING * float(weights @ sizes)
+        self._error_per_x = 4 * ULP * float(weights @ np.abs(s))
         self._wider = math.exp(1.5 * blur * blur)  # The most that |W|³ reaches.
 
     def upper(self, x: float) -> float:
@@ -84,7 +85,7 @@ class Spectrum:
         return min(math.exp(max(exponent, -650)) * (total + error), 1.0)
 
     def lower(self, x: float) -> float:
-        exponent = self._log_scale - self.tilt * x
+        exponent = self._log_scale - self._scale_error - self.tilt * x
         if abs(exponent) > 600:
             return 0.0
         total = float((self._lower_terms * np.exp(self._turns * x)).sum().real)
@@ -95,7 +96,8 @@ class Spectrum:
         """`upper` at many x at once."""
         coarse, fine = waves(-self._step * xs, len(self._terms))
         table = np.pad(self._terms, (0, len(coarse) * len(fine) - len(self._terms)))
-        totals = (coarse * (table.reshape(len(coarse), -1) @ fine)).sum(axis=0).real
+        totals = ((1 + coarse) * (table.reshape(len(coarse), -1) @ (1 + fine))).sum(axis=0).real
+        totals += WAVE_ROUNDING * self._weight
         exponents = self._log_scale - self.tilt * xs
         scales = np.exp(np.clip(exponents, -650, 600))
         bounds = scales * np.minimum(totals + self._error + self._error_per_x * xs, 1e30)

@@ -28,14 +28,14 @@ class Part(Protocol):
     log_top_mass: float  # and the log of its chance.
     variance: float  # Roughly. It guides searches and bounds nothing.
     cost: float  # Of one frequency, in closed-form releases.
-    # Rounding moves M(s) by at most M(c)·expm1(e), with e this polynomial in |s| + 1.
-    error: tuple[float, float, float]
+    error: tuple[float, float, float]  # Bounds the rounding of `moments`: a polynomial in c + 1.
+    least_error: float  # Roughly the least e that `line` returns.
 
     def moments(self, tilts: Array) -> Array:
         """log M(c) for each tilt."""
 
-    def line(self, s: Array) -> Array:
-        """log M(s) at s = c, c + ih, c + 2ih, ..."""
+    def line(self, s: Array) -> tuple[Array, Array]:
+        """log(M(s) / M(c)) at s = c, c + ih, c + 2ih, ..., and e: the ratio is off by expm1(e)."""
 
     def decay(self, tilt: float, starts: Array, ends: Array) -> Array | float:
         """A lower bound on −log(|M(c + it)| / M(c)) over each stretch of t."""
@@ -44,7 +44,7 @@ class Part(Protocol):
 class Normal:
     """Gaussian releases: the loss is normal with mean mu²/2 and variance mu²."""
 
-    top, log_top_mass, cost = math.inf, -math.inf, 0.1
+    top, log_top_mass, cost, least_error = math.inf, -math.inf, 0.1, 0.0
 
     def __init__(self, mu_squared: float) -> None:
         self.variance = mu_squared
@@ -53,8 +53,9 @@ class Normal:
     def moments(self, tilts: Array) -> Array:
         return self.variance / 2 * tilts * (tilts + 1)
 
-    def line(self, s: Array) -> Array:
-        return self.moments(s)
+    def line(self, s: Array) -> tuple[Array, Array]:
+        logs = self.variance / 2 * 1j * s.imag * (s + s.real + 1)
+        return logs, ROUNDING * np.abs(logs)
 
     def decay(self, tilt: float, starts: Array, ends: Array) -> Array:
         return self.variance / 2 * starts**2
@@ -77,13 +78,16 @@ class Bounded:
         self.log_top_mass = float(count @ np.log(self.end_mass))
         self.variance = float(count @ (epsilon * np.minimum(epsilon, 2)))
         self.cost = float(len(count))
-        self.error = (ROUNDING * float(count.sum()), ROUNDING * self.top, 0.0)
+        self.least_error = ROUNDING * float(count.sum())
+        self.error = (self.least_error, ROUNDING * self.top, 0.0)
 
     def moments(self, tilts: Array) -> Array:
         return tilts * self.top + self._summed(lambda c: np.log1p(self._excess(c)), tilts)
 
-    def line(self, s: Array) -> Array:
-        return s * self.top + self._summed(lambda s: complex_log(1 + self._excess(s)), s)
+    def line(self, s: Array) -> tuple[Array, Array]:
+        logs = self._summed(lambda s: complex_log(1 + self._excess(s)), s)
+        errors = 2 * (self.least_error + ROUNDING * self.top * (np.abs(s) + 1))
+        return 1j * self.top * s.imag + (logs - logs[0].real), errors
 
     def decay(self, tilt: float, starts: Array, ends: Array) -> Array:
         # Tilted, the loss has masses a and b at its ends and the rest between. So |M(s)| / M(c) is
@@ -138,18 +142,25 @@ class Atoms:
         # An inner product of n terms rounds n times.
         fixed = WAVE_ROUNDING + ULP * (len(loss) + 4 * float(np.abs(log_mass).max()))
         self.error = (count * fixed, count * ROUNDING * float(np.abs(loss).max()), 0.0)
+        self.least_error = 4 * ULP * count
 
     def moments(self, tilts: Array) -> Array:
         exponents = tilts[:, None] * self.loss + self.log_mass
         peak = exponents.max(axis=1)
         return self.count * (peak + np.log(np.exp(exponents - peak[:, None]).sum(axis=1)))
 
-    def line(self, s: Array) -> Array:
+    def line(self, s: Array) -> tuple[Array, Array]:
         exponents = s[0].real * self.loss + self.log_mass
-        peak = exponents.max()
+        mass = np.exp(exponents - exponents.max())
+        mass /= mass.sum()
+        # Sum exp(it·loss) − 1, so that rounding shrinks with t·|loss|. On a small sample nearly all
+        # the mass has a tiny loss, and its rounding would otherwise drown the rest.
         coarse, fine = waves(s[1].imag * self.loss, len(s))
-        values = ((coarse * np.exp(exponents - peak)) @ fine.T).ravel()[: len(s)]
-        return self.count * (peak + complex_log(values))
+        coarse *= mass
+        change = coarse @ fine.T + coarse.sum(axis=1)[:, None] + fine @ mass
+        size = 4 * float(mass @ np.abs(self.loss)) * s.imag
+        errors = self.least_error + size * (self.error[0] + self.error[1] * s[0].real)
+        return self.count * complex_log(1 + change.ravel()[: len(s)]), errors
 
     def decay(self, tilt: float, starts: Array, ends: Array) -> float:
         return 0.0
@@ -164,20 +175,26 @@ class Loss:
         self.log_top_mass = math.fsum(part.log_top_mass for part in parts)
         self.variance = sum(part.variance for part in parts)
         self.cost = sum(part.cost for part in parts)
-        adding = 1 + len(parts) / 64  # Each addition of a part rounds once more.
-        self._error = [adding * sum(part.error[power] for part in parts) for power in range(3)]
+        self.least_error = sum(part.least_error for part in parts)
+        self._adding = 1 + len(parts) / 64  # Each addition of a part rounds once more.
+        self._error = [sum(part.error[power] for part in parts) for power in range(3)]
 
-    def error(self, size: Any) -> Any:
-        """A bound on the rounding of log M(c), and of M(s) / M(c), where |s| = `size`."""
+    def error(self, tilt: Any) -> Any:
+        """A bound on the rounding of log M(tilt), and at tilt 0 of `top` and its log mass."""
         fixed, linear, square = self._error
-        return fixed + (size + 1) * (linear + (size + 1) * square)
+        return self._adding * (fixed + (tilt + 1) * (linear + (tilt + 1) * square))
 
     def moments(self, tilts: Array) -> Array:
         """An upper bound on log M(c) for each tilt."""
         return sum((part.moments(tilts) for part in self.parts), self.error(tilts))
 
-    def line(self, s: Array) -> Array:
-        return sum((part.line(s) for part in self.parts[1:]), self.parts[0].line(s))
+    def line(self, s: Array) -> tuple[Array, Array]:
+        """As for a part. Ratios are at most 1 in size, so the errors of a product add."""
+        logs, errors = self.parts[0].line(s)
+        for part in self.parts[1:]:
+            more = part.line(s)
+            logs, errors = logs + more[0], errors + more[1]
+        return logs, self._adding * errors
 
     def decay(self, tilt: float, starts: Array, ends: Array) -> Array | float:
         # A thousandth is given up for rounding.
@@ -185,7 +202,7 @@ class Loss:
 
 
 def waves(angles: Array, count: int) -> tuple[Array, Array]:
-    """Tables with exp(ik·angle) = coarse[k // len(fine)] · fine[k % len(fine)] for k < `count`.
+    """Tables with exp(ik·angle) = (1 + coarse[k // len(fine)])·(1 + fine[k % len(fine)]), k < count.
 
     A sum over angles for every k is then one matrix product, with no grid for the angles.
     """
@@ -203,12 +220,13 @@ def complex_log(values: Array) -> Array:
 
 
 def _powers(angles: Array, count: int) -> Array:
+    """exp(ik·angle) − 1 for k < `count`, by doubling."""
     table = np.empty((count, len(angles)), dtype=complex)
-    table[0], factor, done = 1, np.exp(1j * angles), 1
+    table[0], factor, done = 0, _expm1(np.array([[1j]]), angles)[0], 1
     while done < count:
         more = min(done, count - done)
-        np.multiply(table[:more], factor, out=table[done : done + more])
-        factor, done = factor * factor, done + more
+        table[done : done + more] = table[:more] * (1 + factor) + factor
+        factor, done = factor * (2 + factor), done + more
     return table
 
 

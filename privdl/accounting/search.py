@@ -56,6 +56,12 @@ def tilts_around_best(
     return tilts, moments
 
 
+def finer(loss: Loss, tilts: Array) -> tuple[Array, Array]:
+    """The same ladder with four times the rungs, for a log M that shoots up between two."""
+    tilts = np.geomspace(tilts[0], tilts[-1], 4 * len(tilts) - 3)
+    return tilts, loss.moments(tilts)
+
+
 def least_over_tilts(loss: Loss, objective: Callable[[Array, Array], Array], start: float) -> float:
     """The least `objective(c, log M(c))`, with c found to one part in a thousand."""
     tilts, moments = tilts_around_best(loss, objective, start)

@@ -8,8 +8,9 @@ import numpy as np
 
 from privdl.accounting.gaussian import gaussian_delta_bounds
 from privdl.accounting.inversion import Spectrum, log_peak
+from privdl.accounting.jumps import Jumps, jumps_apart
 from privdl.accounting.losses import ROUNDING, Array, Loss, Normal
-from privdl.accounting.search import least_over_tilts, least_passing, tilts_around_best
+from privdl.accounting.search import finer, least_over_tilts, least_passing, tilts_around_best
 
 TOLERANCE = 5e-4  # The two sides have met when they differ by this part of the upper one.
 _ROUNDS = 8
@@ -64,6 +65,36 @@ def first_tilt(loss: Loss, log_delta: float) -> float:
 
 def epsilon_of(loss: Loss, delta: float, enough: float = 0.0) -> Bounds:
     """Bounds on the least epsilon ≥ 0 that meets 0 < `delta` < 1, refined only above `enough`."""
+    found = _whole_epsilon(loss, delta, enough)
+    if not (jumps := _worth_parting(loss, found, enough, delta)):
+        return found
+    found = found.within(Bounds(_whole_epsilon(jumps.one, delta).lower, math.inf))
+    # Past any x, the outcomes with no jump take no more of delta than they do at x.
+    for x in (found.lower, found.lower * 1.01, found.lower * 1.1, found.lower * 1.5):
+        if (rest := delta * (1 - ROUNDING) - _whole_delta(jumps.none, x).upper) > 0:
+            found = found.within(Bounds(0.0, max(x, _whole_epsilon(jumps.each, rest).upper)))
+        if found.upper <= x * 1.01:
+            break
+    return found
+
+
+def delta_of(loss: Loss, x: float, enough: float = 0.0) -> Bounds:
+    """Bounds on delta at epsilon `x` ≥ 0, refined only above `enough`."""
+    found = _whole_delta(loss, x, enough)
+    if not (jumps := _worth_parting(loss, found, enough, found.upper)):
+        return found
+    none, one, each = (_whole_delta(part, x) for part in jumps)
+    return found.within(Bounds(none.lower + one.lower, none.upper + each.upper))
+
+
+def _worth_parting(loss: Loss, found: Bounds, enough: float, delta: float) -> Jumps | None:
+    if found.met or found.upper <= enough or not loss.invertible:
+        return None
+    # Jumps that are rare beside 1 but common beside delta leave both halves easy.
+    return jumps_apart(loss, min(delta**0.6, 1e-4))
+
+
+def _whole_epsilon(loss: Loss, delta: float, enough: float = 0.0) -> Bounds:
     if not loss.parts:
         return Bounds(0.0, 0.0)
     log_delta = math.log(delta)
@@ -89,7 +120,8 @@ def epsilon_of(loss: Loss, delta: float, enough: float = 0.0) -> Bounds:
         if found.met or found.upper <= enough:
             break
         if done:
-            tilts, moments = tilts_around_best(loss, partial(chernoff_log_delta, x), tilt)
+            tilts, _ = tilts_around_best(loss, partial(chernoff_log_delta, x), tilt)
+            tilts, moments = finer(loss, tilts)
         # Moving x by a part p of itself moves delta by about tilt·x·p of itself.
         share = min(tilt * x * max(TOLERANCE * 0.4, (enough / x - 1) / 4), 0.1)
         log_error, blur = log_delta + math.log(share) - effort, math.sqrt(share / 2) / 3**effort
@@ -103,8 +135,7 @@ def epsilon_of(loss: Loss, delta: float, enough: float = 0.0) -> Bounds:
     return found
 
 
-def delta_of(loss: Loss, x: float, enough: float = 0.0) -> Bounds:
-    """Bounds on delta at epsilon `x` ≥ 0, refined only above `enough`."""
+def _whole_delta(loss: Loss, x: float, enough: float = 0.0) -> Bounds:
     if not loss.parts or x >= loss.top + loss.error(0):
         return Bounds(0.0, 0.0)
     if loss.invertible and (exact := _closed_form(loss)):
@@ -116,7 +147,7 @@ def delta_of(loss: Loss, x: float, enough: float = 0.0) -> Bounds:
     margin = loss.error(0)
     floor = math.exp(loss.log_top_mass - margin) * -math.expm1(min(x - loss.top + margin, 0))
     found = Bounds(floor, ceiling)
-    tilts, moments = tilts_around_best(loss, chernoff, tilt)
+    tilts, moments = finer(loss, tilts_around_best(loss, chernoff, tilt)[0])
     for effort in range(_ROUNDS):
         if found.met or found.upper <= enough:
             break
