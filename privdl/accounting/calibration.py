@@ -7,7 +7,7 @@ from typing import Any
 from privdl.accounting import accountant
 from privdl.accounting.gaussian import largest_mu
 from privdl.accounting.releases import MAX_EPSILON, Continuous, Noise, checked
-from privdl.accounting.rows import Releases, Row, releases_of
+from privdl.accounting.rows import Releases, Row, kind_named, releases_of
 from privdl.accounting.search import least_passing
 from privdl.errors import InputError
 
@@ -30,7 +30,7 @@ def calibrate(
     been run on the scale returned, so accounting for it never gives more than `epsilon`.
     """
     target, delta = checked("epsilon", epsilon, 1e-9, MAX_EPSILON), accountant.checked_delta(delta)
-    if mechanism in ("pure", "approximate", "zcdp") or "scale" in fields:
+    if not issubclass(kind_named(mechanism), Noise) or "scale" in fields:
         raise InputError("calibrate finds the scale of noise: name a noise, and give no scale.")
     given = {"mechanism": mechanism, "scale": sensitivity, "sensitivity": sensitivity, **fields}
     unit, others = Row.of(given).release, releases_of(alongside)

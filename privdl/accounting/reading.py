@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from functools import lru_cache, partial
 from pathlib import Path
@@ -13,6 +14,8 @@ from privdl.errors import InputError, validating
 from privdl.files.names import fold, match_columns
 from privdl.files.numbers import Notation
 from privdl.files.tables import Dialect, read_sheet
+
+Record = Iterable[tuple[str, Any]]
 
 MAX_BYTES = 64 * 2**20
 MAX_WORKBOOK_BYTES = 16 * 2**20
@@ -53,9 +56,6 @@ def read_releases(path: str | Path, dialect: Dialect | None = None) -> list[Row]
     return rows
 
 
-Record = Iterable[tuple[str, Any]]
-
-
 def _table_records(path: Path, dialect: Dialect) -> tuple[Sequence[Record], Notation]:
     sheet = read_sheet(path, FIELDS[:1], FIELDS[1:], dialect)
     try:
@@ -72,7 +72,13 @@ def _json_records(path: Path, dialect: Dialect) -> tuple[Sequence[Record], Notat
         # Objects become tuples of pairs, so that a repeated key is seen and not overwritten.
         items = json.loads(path.read_bytes(), object_pairs_hook=tuple)
     if isinstance(items, tuple):
-        items = next((value for key, value in items if key == "releases"), None)
+        for key, _ in items:
+            if fold(key) in ("count", "sampling_rate", "relation"):
+                raise InputError(
+                    f"{path}: {key!r} belongs in each release of a list. Move it there."
+                )
+        lists = [value for key, value in items if key == "releases"]
+        items = lists[0] if len(lists) == 1 else None
     if not isinstance(items, list):
         raise InputError(f'{path}: expected a list of releases, as in [{{"mechanism": ...}}].')
     return [_json_record(item) for item in items], Notation(dialect.decimal or ".", certain=False)
@@ -110,7 +116,7 @@ def _refuse_lookalikes(others: Iterable[str], present: Iterable[str]) -> None:
             )
 
 
-def _value(name: str, cell: Any, read_number: Any) -> Any:
+def _value(name: str, cell: Any, read_number: Callable[[str, str], float | None]) -> Any:
     """What a cell means: a number, text, or None if it is empty."""
     if not isinstance(cell, str):
         # A workbook holds the label 7 as 7.0.
@@ -124,7 +130,8 @@ def _value(name: str, cell: Any, read_number: Any) -> Any:
 
 def _number(notation: Notation, name: str, text: str) -> float | None:
     """A plain number, a fraction, or a sampling rate in per cent."""
-    if fold(text) in _EMPTY:
+    # An empty count is 1. An unknown one is not: that would understate what was spent.
+    if not text.strip() or (name != "count" and fold(text) in _EMPTY):
         return None
     top, slash, bottom = text.strip().partition("/")
     if name == "sampling_rate" and not slash and top.endswith("%"):
@@ -132,4 +139,6 @@ def _number(notation: Notation, name: str, text: str) -> float | None:
     above, below = notation.read(top), notation.read(bottom) if slash or bottom else 1.0
     if above is None or not below or not math.isfinite(above):
         raise InputError(f"{name} must be a number, as in 0.5, 1e-6 or 1/3, not {text!r:.40}.")
+    if name == "count" and above < 1000 and re.fullmatch(r"[1-9]\d*[.,]\d{3}", top):
+        raise InputError(f"count {top!r} could be in thousands. Write it with digits only.")
     return above / below

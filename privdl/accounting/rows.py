@@ -71,7 +71,7 @@ class Row:
         rest = {name: value for name, value in given.items() if value is not None}
         if "mechanism" not in rest:
             raise InputError(f"mechanism is missing. Use one of {', '.join(KINDS)}.")
-        kind = _named("mechanism", rest.pop("mechanism"), _KINDS, KINDS)
+        kind = kind_named(rest.pop("mechanism"))
         if kind is Pure and rest.get("delta"):
             raise InputError("a pure release has no delta. Name the mechanism 'approximate'.")
         relation = None
@@ -104,6 +104,10 @@ def releases_of(items: Releases) -> list[Release]:
         item if isinstance(item, Release) else _row(item, number).release
         for number, item in enumerate(items, 1)
     ]
+
+
+def kind_named(mechanism: str) -> type[Release]:
+    return _named("mechanism", mechanism, _KINDS, KINDS)
 
 
 def _row(item: Row | Mapping[str, Any], number: int) -> Row:
