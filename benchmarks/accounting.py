@@ -3,7 +3,7 @@
     python benchmarks/accounting.py accounting.json
 
 The file is a list of {name, releases, delta, epsilon_lower, epsilon_upper}. dp-accounting gets
-the fastest grid of a ladder that keeps it within 0.1% of the bracket, and the search for that
+the coarsest grid of a ladder that keeps it within 0.1% of the bracket, and the search for that
 grid is not timed. Both sides start from parsed releases, and each time is the best of several.
 """
 
@@ -32,7 +32,7 @@ CALIBRATIONS = ("laplace_k100", "census_2020_persons", "dpsgd", "sub_laplace")
 
 
 def peer_loss(release: Fields, grid: float) -> Any:
-    scale, sensitivity = release.get("scale"), release.get("sensitivity")
+    scale, sensitivity = release.get("scale", 1), release.get("sensitivity", 1)
     common_options = {"value_discretization_interval": grid}
     options = {**common_options, "sensitivity": sensitivity, "use_connect_dots": True}
     sampled = {**options, "sampling_prob": release.get("sampling_rate", 1.0)}
@@ -94,7 +94,7 @@ def compare_epsilon(cases: list[Fields], grids: dict[str, float | None]) -> None
     for case in cases:
         releases = [accounting.Row.of(fields).release for fields in case["releases"]]
         ours = partial(accounting.epsilon, releases, case["delta"])
-        above = f"{ours() / case['epsilon_upper'] - 1:.4%}"
+        above = f"{ours() / case['epsilon_upper'] - 1:z.4%}"
         if ours() < case["epsilon_lower"]:
             above = "BELOW"
         grid, took, peer = grids[case["name"]], seconds(ours), "never within 0.1% | | "

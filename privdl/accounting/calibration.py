@@ -6,7 +6,15 @@ from typing import Any
 
 from privdl.accounting import accountant
 from privdl.accounting.gaussian import largest_mu
-from privdl.accounting.releases import MAX_EPSILON, Continuous, Noise, checked
+from privdl.accounting.releases import (
+    MAX_EPSILON,
+    UPWARD,
+    Continuous,
+    Noise,
+    checked,
+    float_above,
+    written,
+)
 from privdl.accounting.rows import Releases, Row, kind_named, releases_of
 from privdl.accounting.search import least_passing
 from privdl.errors import InputError
@@ -64,4 +72,7 @@ def _first_guess(unit: Noise, epsilon: float, delta: float) -> float:
         each = math.sqrt(math.log1p((each / rate) ** 2))
     if unit.plain() is None:
         return unit.sensitivity / each
-    return min(unit.sensitivity * unit.count / epsilon, unit.sensitivity / max(each, 1e-30))
+    moved = UPWARD.multiply(unit.count, written(unit.sensitivity))
+    return min(
+        float_above(UPWARD.divide(moved, written(epsilon))), unit.sensitivity / max(each, 1e-30)
+    )

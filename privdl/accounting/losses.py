@@ -202,9 +202,9 @@ class Loss:
 
 
 def waves(angles: Array, count: int) -> tuple[Array, Array]:
-    """Tables with exp(ik·angle) = (1 + coarse[k // len(fine)])·(1 + fine[k % len(fine)]), k < count.
+    """Tables with exp(ik·angle) = (1 + coarse[k // len(fine)])·(1 + fine[k % len(fine)]).
 
-    A sum over angles for every k is then one matrix product, with no grid for the angles.
+    A sum over angles for every k < `count` is then one matrix product, with no grid of angles.
     """
     width = math.isqrt(count - 1) + 1
     return _powers(width * angles, -(-count // width)), _powers(angles, width)

@@ -295,9 +295,10 @@ def plain_sum(releases: Iterable[Release]) -> tuple[float, float]:
         if release.count:
             own = release.plain() or (Decimal("Infinity" if release.concentrated() else 0), 0)
             epsilon, delta = UPWARD.add(epsilon, own[0]), UPWARD.add(delta, own[1])
-    return _float_above(epsilon), _float_above(delta)
+    return float_above(epsilon), float_above(delta)
 
 
-def _float_above(number: Decimal) -> float:
+def float_above(number: Decimal) -> float:
+    """The least float that is written as `number` or more."""
     nearest = float(number)
     return nearest if written(nearest) >= number else math.nextafter(nearest, math.inf)

@@ -73,7 +73,7 @@ def integer_noise(log_weight, shift, reach):
 
 
 def assert_tight(releases, delta, true_delta):
-    """The true curve, which falls, crosses `delta` between the bounds and within 0.1% of the top."""
+    """The true curve crosses `delta` between the bounds, and within 0.1% of the upper one."""
     lower, upper = accounting.epsilon_bounds(releases, delta)
     assert true_delta(as_written(upper)) <= delta < true_delta(mp.mpf(lower))
     assert true_delta(mp.mpf(upper) / 1.001) > delta

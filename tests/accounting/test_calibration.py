@@ -24,7 +24,9 @@ def test_calibrated_noise_is_just_under_the_target(mechanism, delta, fields, tar
     assert target * 0.999 <= accounting.epsilon([release], delta) <= target
 
 
-def test_one_gaussian():
+def test_closed_forms_are_exact():
+    assert accounting.calibrate("laplace", 0.1, count=3) == 30
+    assert accounting.calibrate("laplace", 0.3) == pytest.approx(1 / 0.3, rel=1e-15)
     assert accounting.calibrate("gaussian", 0.01, 1e-5) == pytest.approx(243.7854, abs=1e-4)
 
 

@@ -109,7 +109,7 @@ def test_a_bad_row_is_named(tmp_path, row, cause):
 
 def test_an_ambiguous_number_needs_its_decimal_mark(tmp_path):
     text = "mechanism;epsilon\npure;1.125\n"
-    with pytest.raises(InputError, match="could be 1125 or 1.125"):
+    with pytest.raises(InputError, match=r"could be 1125 or 1\.125"):
         read(tmp_path, text)
     assert read(tmp_path, text, dialect=Dialect(decimal=".")) == [Row(Pure(1.125))]
 
