@@ -9,8 +9,14 @@ from privdl.errors import InputError
 
 Mark = Literal[".", ","]
 
-_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([ '’.,])\d{3}(?:\1\d{3})*(?!\1)([.,]\d+)?", re.ASCII)
+_PLAIN = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+# In threes or, as in India, in twos and a last three.
+_GROUPED = re.compile(
+    r"[+-]?[1-9]\d{0,2}([ '’.,])(?:(?:\d{3}\1)*|(?<=,)(?:\d\d,)+)\d{3}(?!\1)([.,]\d+)?", re.ASCII
+)
+_CURRENCY = re.compile(r"(?<![\d.,] )(?<![\d.,])[$£¥\u20a0-\u20c0] ?| ?[$£¥\u20a0-\u20c0](?=\)?$)")
+_DEBIT = re.compile(r"\(([\d.,].*)\)|([\d.,].*)-")  # As accountants write what is negative.
+_LONGEST = 2000  # Enough for every digit of any float.
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,19 @@ class Notation:
 
     def read(self, text: str) -> float | None:
         """The number that `text` spells, or None. Raises InputError where it could be two."""
+        if _PLAIN.fullmatch(text) and self.decimal == ".":
+            return float(text)
+        # Normalising would turn 10² into 102, and 1½ into 11⁄2.
+        if len(text) > _LONGEST or any(unicodedata.category(c) == "No" for c in text):
+            return None
         text = unicodedata.normalize("NFKC", text).strip().replace("−", "-")
+        if text.endswith("%") and (number := self.read(text[:-1].replace("%", "?"))) is not None:
+            raise InputError(
+                f"{text!r} could be {number:g} or {number / 100:g}. Write it without the % sign."
+            )
+        text = _CURRENCY.sub("", text, count=1)
+        if debit := _DEBIT.fullmatch(text):
+            text = f"-{debit[1] or debit[2]}"
         if grouped := _GROUPED.fullmatch(text):
             mark, fraction = grouped.groups()
             could_be_decimal = mark in ".," and not fraction and text.count(mark) == 1
