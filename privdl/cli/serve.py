@@ -1,0 +1,120 @@
+"""`privdl site serve`, and the commands for its tokens."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from privdl.cli import options, site
+from privdl.cli.output import note, say, show_json, show_table
+from privdl.errors import InputError, validating
+
+if TYPE_CHECKING:
+    from privdl.remote.tokens import Holder, Tokens
+
+
+@site.app.command("serve")
+def serve_site(  # Named `serve`, it would also become a command of its own.
+    folder: site.Folder,
+    host: Annotated[str, Option(help="Any but loopback needs --cert.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any that is free.")] = 8750,
+    cert: Annotated[Path | None, Option(help="The TLS certificate chain, in PEM.")] = None,
+    key: Annotated[Path | None, Option(help="Its private key, in PEM.")] = None,
+    limit: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="Such as rate=50 or body_bytes=1000000. Repeats."),
+    ] = None,
+) -> None:
+    """Answer analysts who hold a token, until stopped."""
+    from privdl.remote.limits import Limits
+    from privdl.remote.server import Server
+
+    if any("=" not in pair for pair in limit or ()):
+        raise InputError(f"--limit takes NAME=VALUE. Names: {', '.join(Limits.model_fields)}.")
+    with validating("--limit"):
+        limits = Limits.model_validate(options.settings(limit, None))
+    server = Server.of(folder, limits, host=host, port=port, cert=cert, key=key)
+    print(f"Serving at {server.url}", flush=True)
+    if all(holder.revoked for holder in _tokens(folder).holders()):
+        note("Nobody has a token yet. Make one with `privdl site token`.")
+    server.run()
+
+
+@site.app.command()
+def token(
+    folder: site.Folder,
+    analyst: Annotated[str | None, Option(metavar="NAME", help="Who will ask.")] = None,
+    auditor: Annotated[
+        str | None, Option(metavar="NAME", help="In place of an analyst: sees only the status.")
+    ] = None,
+    epsilon: Annotated[
+        float | None, Option(help="The most that this analyst may spend. [default: all]")
+    ] = None,
+    delta: Annotated[float, Option(help="The delta of that share.")] = 0,
+    json: options.Json = False,
+) -> None:
+    """Print a new token. It cannot be shown again."""
+    from privdl import Budget
+
+    if (analyst is None) == (auditor is None):
+        raise InputError("Give one of --analyst NAME and --auditor NAME.")
+    if delta and epsilon is None:
+        raise InputError("A share needs --epsilon as well as --delta.")
+    store, share = _tokens(folder), None if epsilon is None else Budget(epsilon, delta)
+    secret = store.issue(analyst or auditor or "", share, "auditor" if auditor else "analyst")
+    if json and (holder := store.holder(secret)):
+        return show_json({"token": secret} | holder.model_dump(exclude={"version"}))
+    say(secret)
+
+
+@site.app.command()
+def tokens(folder: site.Folder, json: options.Json = False) -> None:
+    """List who holds a token."""
+    _show(_tokens(folder).holders(), json)
+
+
+@site.app.command()
+def revoke(
+    folder: site.Folder,
+    which: Annotated[str, Argument(metavar="WHICH", help="A token's id, or a holder's name.")],
+    json: options.Json = False,
+) -> None:
+    """Withdraw one token, or all of one holder's."""
+    _show(_tokens(folder).revoke(which), json)
+
+
+@site.app.command()
+def ping(
+    url: Annotated[str, Argument(metavar="URL", help="A served site.")],
+    json: options.Json = False,
+) -> None:
+    """Try your token at a served site, and show its budget. Free."""
+    from privdl.remote import status
+
+    found = status(url)
+    if json:
+        return show_json(found.model_dump())
+    say(f"{found.site} knows this token as {found.holder}'s.")
+    amounts = {"budget": found.budget, "spent": found.spent, "left": found.left}
+    if found.share:
+        amounts["your share, spent or not"] = found.share
+    show_table(["", "epsilon", "delta"], [(k, a.epsilon, a.delta) for k, a in amounts.items()])
+    say(f"Receipt: {found.receipt}")
+
+
+def _tokens(folder: Path) -> "Tokens":
+    from privdl.remote.tokens import Tokens
+    from privdl.sites.folder import Folder
+
+    Folder(folder).settings()  # Refuses a folder that is not a site.
+    return Tokens(folder)
+
+
+def _show(holders: list["Holder"], json: bool) -> None:
+    if json:
+        return show_json([holder.model_dump(exclude={"version"}) for holder in holders])
+    lines = []
+    for each in holders:
+        share = (each.share.epsilon, each.share.delta) if each.share else ("", "")
+        lines.append((each.id, each.name, each.role, *share, each.issued, each.revoked or ""))
+    show_table(["id", "holder", "role", "epsilon", "delta", "issued", "revoked"], lines)

@@ -1,0 +1,133 @@
+"""The oracle of a site that runs in another process."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from privdl.errors import InputError, SiteUnavailable, validating
+from privdl.queries import Answer, Noise, Oracle, Query, SiteHalf
+from privdl.queries.oracle import Grant, Request
+from privdl.queries.schema import Strict
+from privdl.remote import wire
+from privdl.remote.credentials import address, credential
+from privdl.remote.extra import require
+from privdl.sites.notions import ExampleLevel
+
+Line = Callable[[str, bytes | None], bytes]  # From a call's name and body to its reply.
+_M = TypeVar("_M", bound=Strict)
+
+
+class Held(Grant):
+    """A grant with the terms that it answers, by which the site finds it in its ledger."""
+
+    terms: wire.Terms
+
+
+class RemoteSite(Oracle):
+    """Made by `connect`. It holds no row and no balance: the site decides everything."""
+
+    remote = True
+
+    def __init__(self, url: str, line: Line) -> None:
+        self.url, self._line = url, line
+        self.name = url
+        description = self._call("site", None, wire.Description)
+        self.name, self.schema = description.site, description.table
+        self._identity = description.identity
+
+    @property
+    def identity(self) -> str:
+        return self._identity
+
+    def quote(self, request: Request) -> Grant:
+        return self._grant("quote", request)
+
+    def reserve(self, request: Request) -> Grant:
+        try:
+            return self._grant("reserve", request)
+        except SiteUnavailable as error:
+            raise SiteUnavailable(
+                f"{error} It may have charged epsilon {float(request.budget.epsilon):g} for plan "
+                f"{request.plan}. A fit repeated with --resume {request.plan} pays only once."
+            ) from None
+
+    def cancel(self, grant: Grant) -> None:
+        self._call("cancel", wire.Cancel(plan=grant.plan), wire.Receipt)
+
+    def noise(self, grant: Grant, query: Query, share: float) -> Noise:
+        notion = ExampleLevel.model_validate(grant.privacy)
+        return notion.step(self.schema, grant.charge, query, share).noise
+
+    def ask(self, grant: Grant, step: str, query: Query, share: float) -> Answer:
+        query.validate(self.schema)
+        with validating("query"):
+            ask = wire.Ask(terms=_terms(grant), step=step, query=query, share=share)
+        answer = self._call("ask", ask, wire.Answered)
+        widths = tuple(query.widths(self.schema))
+        if len(answer.values) != sum(widths):
+            raise SiteUnavailable(f"{self.name} sent an answer that does not fit the query.")
+        return Answer(np.array(answer.values), answer.noises, widths)
+
+    def run(self, grant: Grant, step: str, half: SiteHalf, message: Any, share: float) -> Any:
+        with validating(half.name):
+            terms = _terms(grant)
+            run = wire.Run(terms=terms, step=step, half=half.name, message=message, share=share)
+        return self._call("run", run, wire.Replied).reply
+
+    def receipt(self) -> str:
+        return self._call("receipt", None, wire.Receipt).receipt
+
+    def __repr__(self) -> str:
+        return f"<RemoteSite {self.name} at {self.url}>"
+
+    def __copy__(self) -> "RemoteSite":
+        return self
+
+    def __reduce__(self) -> Any:
+        return connect, (self.url,)  # A pickle never holds a token.
+
+    def _grant(self, call: str, request: Request) -> Grant:
+        terms = wire.Terms.of(request)
+        return Held(**dict(self._call(call, terms, Grant)), terms=terms)
+
+    def _call(self, call: str, message: Strict | None, kind: type[_M]) -> _M:
+        with validating("request"):
+            body = None if message is None else wire.encode(message)
+        try:
+            return _read(kind, self._line(call, body), self.url)
+        except SiteUnavailable as error:
+            if self.name == self.url:
+                raise
+            raise SiteUnavailable(f"Site {self.name} at {error}") from None
+
+
+def connect(url: str, token: str | None = None) -> RemoteSite:
+    """The site served at `url`. The token defaults to the credentials file's, or PRIVDL_TOKEN."""
+    return RemoteSite(address(url), _line(url, token))
+
+
+def status(url: str, token: str | None = None) -> wire.Status:
+    """What the site at `url` has spent and has left. An auditor's token can fetch only this."""
+    return _read(wire.Status, _line(url, token)("status", None), url)
+
+
+def _line(url: str, token: str | None) -> Line:
+    require("httpx")
+    from privdl.remote.line import HttpLine
+
+    url = address(url)
+    return HttpLine(url, credential(url, token))
+
+
+def _read(kind: type[_M], reply: bytes, url: str) -> _M:
+    try:
+        return wire.decode(kind, reply, f"{url} sent a reply that this privdl cannot read")
+    except InputError as error:
+        raise SiteUnavailable(f"{error}.") from None
+
+
+def _terms(grant: Grant) -> wire.Terms:
+    if not isinstance(grant, Held):
+        raise InputError("This grant is not from a remote site. Reserve the plan there.")
+    return grant.terms

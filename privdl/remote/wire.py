@@ -1,0 +1,161 @@
+"""The messages between an analyst and a site: JSON, with no code and nothing taken on trust.
+
+No message has a field for the analyst's name, their share or what a plan holds. The site takes
+the first two from the token and the third from its ledger.
+"""
+
+import json
+import math
+from fractions import Fraction
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import Field, JsonValue, StrictFloat, ValidationError, field_validator
+from pydantic_core import from_json
+
+from privdl.accounting.budget import Budget, NoiseKind, exact
+from privdl.errors import BudgetExceeded, InputError, LedgerError, PrivdlError, validating
+from privdl.queries import Noise, Query, Scalar, Schema
+from privdl.queries.oracle import Request
+from privdl.queries.schema import Strict
+
+VERSION = 1
+PREFIX = f"/v{VERSION}/"
+
+Name = Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")]
+Share = Annotated[StrictFloat, Field(gt=0, le=1)]
+_M = TypeVar("_M", bound=Strict)
+
+
+class Amounts(Strict):
+    """Floats, read as their decimal text.
+
+    A fraction could spell a number of any length, and coprime denominators would make the
+    ledger's running total grow without end.
+    """
+
+    epsilon: StrictFloat
+    delta: StrictFloat = 0.0
+
+    @classmethod
+    def of(cls, budget: Budget) -> "Amounts":
+        return cls(epsilon=_at_most(budget.epsilon), delta=_at_most(budget.delta))
+
+    def budget(self) -> Budget:
+        return Budget(self.epsilon, self.delta)
+
+
+class Terms(Strict):
+    """A plan, as the analyst wants it."""
+
+    plan: Name
+    budget: Amounts
+    noise: NoiseKind
+    purpose: Annotated[str, Field(max_length=2000)] = ""
+    where: Scalar | None = None
+
+    @classmethod
+    def of(cls, request: Request) -> "Terms":
+        same = {name: getattr(request, name) for name in ("plan", "noise", "purpose", "where")}
+        return cls(budget=Amounts.of(request.budget), **same)
+
+    def request(self, analyst: str, allowance: Budget | None) -> Request:
+        known = {"budget": self.budget.budget(), "analyst": analyst, "allowance": allowance}
+        return Request.model_validate(dict(self) | known)
+
+
+class Cancel(Strict):
+    plan: Name
+
+
+class Ask(Strict):
+    """One step. Sent again, it gets the stored answer and costs nothing."""
+
+    terms: Terms
+    step: Name
+    query: Query
+    share: Share
+
+
+class Run(Strict):
+    """A message for one of the site halves that are installed at the site."""
+
+    terms: Terms
+    step: Name
+    half: Annotated[str, Field(max_length=100)]
+    message: JsonValue
+    share: Share
+
+    @field_validator("message")
+    @classmethod
+    def _finite(cls, message: JsonValue) -> JsonValue:
+        json.dumps(message, allow_nan=False)  # 1e999 is JSON, and reads as infinity.
+        return message
+
+
+class Description(Strict):
+    """The public facts of a site."""
+
+    site: str
+    identity: str
+    table: Schema
+
+
+class Status(Strict):
+    """What a site has spent. It follows from the plans alone, never from the rows."""
+
+    site: str
+    privacy: dict[str, JsonValue]
+    budget: Amounts
+    spent: Amounts
+    left: Amounts
+    receipt: str
+    holder: str  # Of the token that asked.
+    share: Amounts | None
+
+
+class Receipt(Strict):
+    receipt: str
+
+
+class Answered(Strict):
+    values: list[float]
+    noises: tuple[Noise, ...]
+
+
+class Replied(Strict):
+    reply: JsonValue
+
+
+Cause = Literal["input", "budget", "ledger", "token", "rate", "fault"]
+ERRORS: dict[Cause, type[PrivdlError]] = {
+    "input": InputError,
+    "budget": BudgetExceeded,
+    "ledger": LedgerError,
+}
+
+
+class Refusal(Strict):
+    """The body of every reply whose status is not 200."""
+
+    cause: Cause
+    message: str
+
+
+def encode(message: Strict) -> bytes:
+    return message.model_dump_json().encode()
+
+
+def decode(kind: type[_M], body: bytes, subject: str) -> _M:
+    """Refuses NaN, lone surrogates, deep nesting and unknown keys, with an InputError."""
+    with validating(subject):
+        try:
+            return kind.model_validate(from_json(body, allow_inf_nan=False))
+        except ValidationError as error:
+            if error.error_count() > 1000:  # Listing them would take far more than the body did.
+                raise ValueError(f"{error.error_count():,} values are wrong.") from None
+            raise
+
+
+def _at_most(amount: Fraction) -> float:
+    near = float(amount)
+    return near if exact(near, "amount") <= amount else math.nextafter(near, 0)
