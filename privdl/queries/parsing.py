@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from privdl.errors import InputError
 from privdl.files.names import fold, match_columns
 from privdl.files.numbers import Notation
+from privdl.queries.derived import Derived
 from privdl.queries.schema import Categorical, Numeric, Schema
 
 MISSING, UNKNOWN = -1, -2
@@ -88,12 +89,12 @@ def parse(
     if not isinstance(table, pd.DataFrame | Mapping):
         raise InputError(f"Expected a DataFrame with named columns, not {type(table).__name__}.")
     names = list(schema.columns if names is None else names)
-    headings = list(table.keys())
-    found = match_columns([str(heading) for heading in headings], dict.fromkeys(names))
-    if absent := [name for name in names if name not in found]:
+    headings, stored = list(table.keys()), schema.sources(names)
+    found = match_columns([str(heading) for heading in headings], dict.fromkeys(stored))
+    if absent := [name for name in stored if name not in found]:
         raise InputError(f"The table lacks the column(s) {', '.join(map(repr, absent[:10]))}.")
     columns, tallies = {}, {}
-    for name in names:
+    for name in stored:
         spec, cells = schema[name], _as_series(table[headings[found[name]]])
         try:
             if isinstance(spec, Numeric):
@@ -104,7 +105,18 @@ def parse(
             raise InputError(f"Column {name!r}: {error}") from None
     if len(sizes := {len(table[heading]) for heading in headings}) > 1:
         raise InputError("The table's columns differ in length.")
-    return Parsed(columns, tallies, max(sizes, default=0))
+    for name in schema.lineage(names):
+        if isinstance(rule := schema[name], Derived):
+            values = rule.compute(*(columns[source] for source in rule.inputs))
+            columns[name], tallies[name] = _derived(values, schema[name])
+    wanted = {name: columns[name] for name in names}
+    return Parsed(wanted, tallies, max(sizes, default=0))
+
+
+def _derived(values: NDArray[Any], spec: Numeric | Categorical) -> tuple[NDArray[Any], Tally]:
+    if isinstance(spec, Numeric):
+        return _clipped(values, spec, 0)
+    return values, Tally(0, int(np.count_nonzero(values == len(spec.categories))), 0)
 
 
 def _categories(cells: Any, spec: Categorical, notation: Notation) -> tuple[NDArray[Any], Tally]:
@@ -126,6 +138,10 @@ def _numbers(cells: Any, spec: Numeric, notation: Notation) -> tuple[NDArray[Any
     for code in spec.missing:
         if (number := Notation().read(str(code))) is not None:
             values[values == number] = np.nan
+    return _clipped(values, spec, unknown)
+
+
+def _clipped(values: NDArray[Any], spec: Numeric, unknown: int) -> tuple[NDArray[Any], Tally]:
     low, high = spec.range
     clipped = np.count_nonzero(values < low) + np.count_nonzero(values > high)
     missing = np.count_nonzero(np.isnan(values)) - unknown
