@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from privdl import Budget, Schema, SimulatedSite
+from privdl.protocols.binning import locate, onto_simplex
+from privdl.queries.plan import Order
+
+
+def located(values, bounds, epsilon):
+    schema = Schema.of({"x": {"range": bounds}})
+    site = SimulatedSite({"x": values}, schema, Budget(epsilon), seed=0)
+    plan = Order.of(site, epsilon).reserve()
+    return locate(plan, ["x"], max(len(values), 1), 0.1)["x"], plan
+
+
+def fullest(values, bins):
+    return np.bincount(np.searchsorted(bins.edges, values, "right")).max() / len(values)
+
+
+@pytest.mark.parametrize("bounds", [[400, 600], [0, 1e6], [-1e7, 1e7]])
+def test_bins_find_a_sliver_of_the_range(bounds):
+    values = np.random.default_rng(0).normal(500, 10, 20_000)
+    density, plan = located(values, bounds, 4)
+    assert fullest(values, density.bins(16)) < 0.2 and plan.left > 0.9
+    assert density.quantiles([0.5])[0] == pytest.approx(500, abs=2)
+
+
+def test_a_common_value_gets_a_bin_of_its_own():
+    values = np.append(np.full(9000, 40.0), np.random.default_rng(0).uniform(0, 100, 3000))
+    assert fullest(values, located(values, [0, 100], 4)[0].bins(10)) == 0.75
+
+
+def test_nothing_is_spent_where_noise_would_hide_the_rows():
+    density, plan = located(np.ones(50), [0, 10], 0.1)
+    assert plan.left == 1 and len(density.bins(5).edges) == 5
+
+
+def test_projection_onto_the_simplex():
+    assert onto_simplex(np.array([0.9, 0.5, -0.1])) == pytest.approx([0.7, 0.3, 0])
