@@ -67,10 +67,14 @@ class Separator:
 
         if np.isnan(x).any():
             raise InputError("A separator takes no missing values. Fill them, or use Tree.fit.")
+        # Boosting draws rows ever nearer the boundary. Whitened, they keep a margin that the
+        # penalty and the solver's tolerance do not swamp.
+        whiten = np.linalg.pinv(np.linalg.qr(x, mode="r")) * np.sqrt(len(x))
+        white = x @ whiten
         # Mirroring leaves the solution as it is, and gives a sample of one class the other.
-        model = LogisticRegression(C=1e4, fit_intercept=False, max_iter=1000)
-        model.fit(np.vstack([x, -x]), np.concatenate([y, 1 - y]))
-        return cls([rounded(weight) for weight in model.coef_[0]])
+        model = LogisticRegression(C=1e4, fit_intercept=False, max_iter=1000, tol=1e-6)
+        model.fit(np.vstack([white, -white]), np.concatenate([y, 1 - y]))
+        return cls([rounded(weight) for weight in whiten @ model.coef_[0]])
 
     def __call__(self, x: Array) -> Array:
         return x @ self.weights > 0
