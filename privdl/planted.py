@@ -201,7 +201,7 @@ def _literals(
     cuts[slice(None) if lopsided else chosen] = np.median(latent[:, chosen].min(axis=1))
     holds = latent > cuts
     tests = [(int(j), int(values[j])) for j in chosen]
-    return (holds == values.astype(bool)).astype(np.int8), holds[:, chosen].all(axis=1), tests
+    return (holds == values.astype(bool)).astype(np.int8), np.all(holds[:, chosen], axis=1), tests
 
 
 def _require(holds: bool, condition: str) -> None:
