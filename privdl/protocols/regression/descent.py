@@ -1,0 +1,176 @@
+"""Fitting a model from noisy gradients.
+
+Each row's score is weighted by a function of its features alone, so that it fits the bound
+whatever its outcome. Unlike clipping the whole row, that keeps the score's mean at 0 under the
+model (Mallows' weights). The weights go to 1, and the shrinkage to 0, as the noise fades.
+
+Every gradient so far says where the minimum is, through a curvature that starts from the survey
+and learns from secants. The next point is the posterior mean given them all.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from privdl.protocols.regression.families import ETA, times
+from privdl.protocols.regression.newton import secant
+from privdl.protocols.regression.problem import Problem
+from privdl.protocols.regression.tuning import TUNING
+from privdl.queries import Apply, Bins, Clip, Column, Lookup, Plan, Scalar, Sum
+from privdl.queries.expressions import Floats
+
+_LENGTHS = 2 ** (np.arange(-12, 41) / 8)  # Edges of bins of ‖z‖, over its typical value.
+_INTERCEPT_PRIOR = 5.0  # Against 1 for the other coefficients.
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Coefficients, and the variance that the noise gave to eta, averaged over rows."""
+
+    beta: Floats
+    noise: float = 0.0
+
+
+@dataclass(frozen=True)
+class _Gradient:
+    beta: Floats
+    mean: Floats
+    variance: float
+
+
+class _BoundedScore:
+    """The weighted and clipped score that suits a problem and a share, and the steps it affords."""
+
+    def __init__(self, plan: Plan, problem: Problem, beta: Floats, share: float, peers: int):
+        self.problem, self.lengths = problem, problem.lengths(plan.norm)
+        design, family = problem.design, problem.family
+        typical = float(self.lengths.mean())
+        noise = 20 * math.sqrt(design.size) * design.sd(plan, typical, share)
+        self.signal = min(max(problem.rows / noise, 0.01), 1e9) if noise else 1e9
+        pooled = self.signal * math.sqrt(peers)
+        self.reach = min(max(TUNING.reach * pooled**0.25, 1.0), TUNING.widest)
+        room = min(max(TUNING.row_bound * pooled**TUNING.row_bound_growth, 0.6), TUNING.widest)
+        self.bound = room * typical * self.envelope(beta, self.reach)
+        # A site keeps a row's bin from step to step, so the lengths are worked out once.
+        edges = (typical * _LENGTHS).tolist()
+        allowed = (*(self.bound / edge for edge in edges), self.bound / edges[-1], 0.0)
+        self.allowance = Lookup(Bins(design.length(plan.norm), tuple(edges)), allowed)
+        quiet = noise < math.sqrt(problem.rows) / 5
+        most = TUNING.most_steps_quiet if quiet else TUNING.most_steps
+        self.steps = min(max(round(TUNING.steps[plan.norm - 1] * pooled**0.4), 2), most)
+
+    def envelope(self, beta: Floats, reach: float) -> float:
+        family = self.problem.family
+        return float(family.at(family.envelope(ETA, reach), self.problem.stand_ins @ beta).mean())
+
+    def query(self, beta: Floats) -> Sum:
+        problem = self.problem
+        eta = problem.design.predictor(beta)
+        score = problem.family.clipped(problem.outcome, eta, self.reach)
+        weighted = times(score, self._weight(eta, self.allowance))
+        return problem.design.sum([weighted], self.bound, problem.where)
+
+    def slope(self, beta: Floats) -> float:
+        """How fast the mean of the weighted score is expected to fall as eta rises."""
+        problem, formula = self.problem, self._weight(ETA, Column("allowance"))
+        eta = problem.stand_ins @ beta
+        weights = problem.family.at(formula, eta, allowance=self.bound / self.lengths)
+        return float(np.mean(weights * problem.slopes(beta))) + 1e-150
+
+    def _weight(self, eta: Scalar, allowance: Scalar) -> Scalar:
+        envelope = self.problem.family.envelope(eta, self.reach)
+        return Clip(times(allowance, Apply("reciprocal", envelope)), 0, 1)
+
+
+def descend(
+    plan: Plan,
+    problem: Problem,
+    start: Floats,
+    share: float,
+    steps: int | None = None,
+    peers: int = 1,
+) -> Fit:
+    """Spend `share` on gradients, shrinking toward `start` as far as their noise calls for.
+
+    A fit that will be averaged with those of `peers` sites shrinks and clips less: the average
+    removes noise, and keeps bias.
+    """
+    design, family = problem.design, problem.family
+    recentre = TUNING.recentre * share * (design.intercept and not family.bounded)
+    score = _BoundedScore(plan, problem, start, share - recentre, peers)
+    shares = np.sqrt(np.arange(steps or score.steps) + 1)
+    shares *= (share - recentre) / shares.sum()
+    shape = design.moments + TUNING.ridge * np.eye(design.size)
+    beta, prior, noise = start, (TUNING.prior * family.unit) ** 2, 0.0
+    gradients: list[_Gradient] = []
+    for part in shares.tolist():
+        total, sd = design.ask(plan, score.query(beta), part)
+        gradients.append(_Gradient(beta, total[0] / problem.rows, (sd / problem.rows) ** 2))
+        slope = score.slope(beta)
+        if len(gradients) > 1:
+            shape = _learn(shape * slope, *gradients[-2:]) / slope
+        pull, variance = _combine(gradients, shape * slope, start)
+        shift, prior, noise = _posterior(problem, shape, pull / slope, variance / slope**2, prior, peers)
+        move = start + shift - beta
+        limit = max(family.unit, design.rms(beta - problem.start) / 2)
+        beta = beta + move / max(1, design.rms(move) / limit)
+    if recentre:
+        beta = beta + design.constant(_clipping_bias(plan, score, beta, recentre, peers))
+    return Fit(beta, noise)
+
+
+def _learn(curvature: Floats, before: _Gradient, after: _Gradient) -> Floats:
+    """A secant update that keeps only the part of the surprise that noise does not explain."""
+    move = after.beta - before.beta
+    foreseen = curvature @ move
+    surprise = before.mean - after.mean - foreseen
+    noise = (len(move) + 2 * math.sqrt(len(move))) * (before.variance + after.variance)
+    believed = max(0.0, 1 - noise / (surprise @ surprise + 1e-300))
+    return secant(curvature, move, foreseen + believed * surprise)
+
+
+def _combine(gradients: list[_Gradient], curvature: Floats, start: Floats) -> tuple[Floats, float]:
+    """The gradient at `start` that they imply, and the variance of its noise."""
+    points = np.array([g.beta - start for g in gradients]) @ curvature
+    variances = np.array([g.variance for g in gradients])
+    errors = variances + TUNING.distrust**2 * ((points - points[-1]) ** 2).mean(axis=1) + 1e-300
+    weights = errors.min() / errors
+    weights /= weights.sum()
+    return weights @ (points + [g.mean for g in gradients]), float(weights**2 @ variances)
+
+
+def _posterior(
+    problem: Problem, shape: Floats, pull: Floats, variance: float, prior: float, peers: int
+) -> tuple[Floats, float, float]:
+    """The mean of b given pull = shape·b + noise, a better prior variance, and eta's noise."""
+    design = problem.design
+    widths = 1 + design.constant(_INTERCEPT_PRIOR - 1)
+    scaled = shape * widths
+    gram = scaled.T @ scaled
+    ridge = variance / prior / peers + 1e-14 * gram.diagonal().max()
+    gain = np.linalg.solve(gram + ridge * np.eye(design.size), scaled.T)
+    shift = gain @ pull
+    # MacKay's update, from the number of coefficients that the answers have determined.
+    known = float(np.sum(gain * scaled.T))
+    noisy = variance * float(np.sum(gain**2)) * (1 - 1 / peers)
+    first = (TUNING.prior * problem.family.unit) ** 2
+    prior = (max(shift @ shift - noisy, 0) + 3 * first) / (known + 3)
+    gain *= widths[:, None]
+    return shift * widths, prior, variance * float(np.sum(gain * (design.moments @ gain)))
+
+
+def _clipping_bias(
+    plan: Plan, score: _BoundedScore, beta: Floats, share: float, peers: int
+) -> float:
+    """Clipping a skewed outcome shifts the intercept. A wider clip, on one number, finds how far."""
+    problem, reach = score.problem, score.reach * TUNING.recentre_reach
+    family, eta = problem.family, problem.design.predictor(beta)
+    bound = score.envelope(beta, reach)
+    weight = Clip(times(bound, Apply("reciprocal", family.envelope(eta, reach))), 0, 1)
+    wide = times(family.clipped(problem.outcome, eta, reach), weight)
+    answer = plan.ask(Sum((wide,), bound=bound, where=problem.where), share)
+    slopes = problem.slopes(beta)
+    slope = problem.rows * float(np.minimum(slopes, slopes.mean()).mean() + slopes.mean()) / 2
+    kept = 1 / (1 + (answer.sd / slope / (TUNING.prior * family.unit)) ** 2 / peers)
+    return float(np.clip(kept * answer.values[0] / slope, -family.unit, family.unit))

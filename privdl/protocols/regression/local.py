@@ -1,0 +1,177 @@
+"""The site half: fit a model through the site's own oracle, and send it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from privdl.errors import InputError, validating
+from privdl.protocols.regression.descent import Fit, descend
+from privdl.protocols.regression.design import Design
+from privdl.protocols.regression.families import FamilyName, family_for, minus
+from privdl.protocols.regression.newton import solve_exactly
+from privdl.protocols.regression.problem import MAX_CURVATURE_TERMS, Problem
+from privdl.protocols.regression.survey import (
+    Shares,
+    Spread,
+    Survey,
+    at_least_noise,
+    is_exact,
+    survey,
+)
+from privdl.protocols.regression.tuning import TUNING
+from privdl.protocols.targets import target_of
+from privdl.queries import Bins, Clip, Counts, Draw, Lookup, Plan, Scalar, Schema, SiteHalf
+from privdl.queries.expressions import Floats
+from privdl.queries.schema import Bound, Strict
+
+MAX_LOCAL_STEPS = 200
+_STRIPES = 20
+
+
+class Task(Strict):
+    """What the centre sends. Without the target in `survey`, each site surveys its own."""
+
+    family: FamilyName
+    survey: Survey
+    intercept: bool
+    full_rank: bool
+    peers: int = Field(ge=1, le=10**9)
+    start: tuple[Bound, ...] | None = None
+    steps: int | None = Field(default=None, ge=1, le=MAX_LOCAL_STEPS)  # None: as many as pay.
+    subsample: float | None = Field(default=None, ge=0.01, le=0.99)  # Fit this fraction too.
+
+    def problem(self, schema: Schema, target: Spread | None = None) -> Problem:
+        found = self.survey
+        if target is not None:
+            columns = found.columns | {target_of(schema): target}
+            found = found.model_copy(update={"columns": columns})
+        family = family_for(schema, self.family)
+        return Problem.of(schema, family, found, self.intercept, self.full_rank)
+
+    def check(self, schema: Schema) -> None:
+        family_for(schema, self.family)
+        Design.check(schema, *[MAX_CURVATURE_TERMS] * (self.family == "phase"))
+        for name in schema.features:
+            column, cells = self.survey.columns.get(name), getattr(schema[name], "categories", ())
+            sent = len(column.shares) - 1 if isinstance(column, Shares) else 0
+            if column is None or sent != len(cells):
+                raise InputError(f"The survey of {name!r} does not fit this site's schema.")
+        if isinstance(self.survey.columns.get(target_of(schema)), Shares):
+            raise InputError("The survey must give the target's centre and scale.")
+
+
+class Reply(Strict):
+    """What a site sends back. All of it follows from its oracle's answers."""
+
+    beta: tuple[float, ...]
+    rows: float
+    rows_sd: float
+    noise: float
+    target: Spread | None = None
+    on_subsample: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True)
+class LocalFits:
+    """The sites' models, a line each, and each one's weight: about its part of the rows."""
+
+    problem: Problem
+    betas: Floats
+    weights: Floats
+    noises: Floats
+    on_subsamples: Floats | None
+
+    @classmethod
+    def ask(cls, plan: Plan, task: Task, share: float) -> "LocalFits":
+        sent = plan.run(LOCAL_FIT, task.model_dump(mode="json", exclude_none=True), share)
+        with validating("a site's local fit"):
+            replies = [Reply.model_validate(reply) for reply in sent]
+        rows = _sizes(replies)
+        weights, target = rows / rows.sum(), None
+        if own := [(r.target.centre, r.target.scale) for r in replies if r.target]:
+            centre, scale = weights @ np.array(own)
+            target = Spread(centre=centre, scale=scale)
+        problem = replace(task.problem(plan.schema, target), rows=max(float(rows.sum()), 1))
+        betas = np.array([reply.beta for reply in replies])
+        parts = np.array([r.on_subsample for r in replies]) if task.subsample else None
+        if problem.family.symmetric:
+            # Each site finds beta or −beta. Turn all toward the direction that they share.
+            lengths = np.linalg.norm(betas, axis=1, keepdims=True) + 1e-300
+            shared = np.linalg.svd(betas / lengths, full_matrices=False)[2][0]
+            shared *= np.sign(shared[np.abs(shared).argmax()])
+            for models in (betas,) if parts is None else (betas, parts):
+                models[models @ shared < 0] *= -1
+        return cls(problem, betas, weights, np.array([r.noise for r in replies]), parts)
+
+    @property
+    def average(self) -> Floats:
+        return self.weights @ self.betas
+
+
+def _sizes(replies: Sequence[Reply]) -> Floats:
+    """The noisy row counts, drawn toward their mean as far as noise explains their spread."""
+    rows, sds = np.array([(reply.rows, reply.rows_sd) for reply in replies]).T
+    real = max(rows.var() - np.mean(sds**2), 0)
+    kept = np.divide(real, real + sds**2, out=np.ones(len(rows)), where=sds > 0)
+    return np.maximum(rows.mean() + kept * (rows - rows.mean()), 1e-9 + sds / 10)
+
+
+def _fit_locally(plan: Plan, message: Any) -> Any:
+    with validating("local fit"):
+        task = Task.model_validate(message)
+    task.check(plan.schema)
+    target = None
+    if target_of(plan.schema) not in task.survey.columns:
+        found = survey(plan, [], TUNING.count * 2).columns[target_of(plan.schema)]
+        target = found if isinstance(found, Spread) else None
+    problem = task.problem(plan.schema, target)
+    if task.start is not None and len(task.start) != problem.design.size:
+        raise InputError(f"A start needs {problem.design.size} coefficients.")
+    count = plan.ask(Counts(where=problem.covered), TUNING.count)
+    problem = replace(problem, rows=at_least_noise(float(count.values[0]), count.sd))
+    fit, on_subsample = _fit(plan, problem, task, plan.left / (2 if task.subsample else 1)), None
+    if task.subsample:
+        part = replace(problem, rows=problem.rows * task.subsample, where=_some(task.subsample))
+        on_subsample = tuple(_fit(plan, part, task, plan.left).beta.tolist())
+    reply = Reply(
+        beta=tuple(fit.beta.tolist()),
+        rows=count.values[0],
+        rows_sd=count.sd,
+        noise=fit.noise,
+        target=target,
+        on_subsample=on_subsample,
+    )
+    return reply.model_dump(mode="json", exclude_none=True)
+
+
+def _fit(plan: Plan, problem: Problem, task: Task, share: float) -> Fit:
+    start = problem.start if task.start is None else np.array(task.start)
+    if problem.family.symmetric and task.start is None:
+        start = _spectral_start(plan, problem, share * TUNING.spectral)
+        share *= 1 - TUNING.spectral
+    if is_exact(plan) and task.steps is None:
+        return Fit(solve_exactly(plan, problem, start, share, TUNING.radius, 1e-4).beta)
+    return descend(plan, problem, start, share, task.steps, task.peers)
+
+
+def _spectral_start(plan: Plan, problem: Problem, share: float) -> Floats:
+    """The start of Wirtinger flow: the direction in which the outcome weights z·z′ most."""
+    family = problem.family
+    # Centring and capping the outcome keep the direction, and cut both noise and sampling error.
+    weight = Clip(minus(problem.outcome, family.centre), -family.scale, family.scale)
+    bound = family.scale * float(np.mean(problem.lengths(plan.norm) ** 2))
+    total, _ = problem.outer(plan, weight, None if is_exact(plan) else bound, share)
+    direction = np.linalg.eigh(total)[1][:, -1]
+    return direction * family.unit / max(problem.design.rms(direction), 1e-6)
+
+
+def _some(fraction: float) -> Scalar:
+    """A keyed subsample, in stripes, so that it is the same fraction of what a hold-out leaves."""
+    edges = [(stripe + at) / _STRIPES for stripe in range(_STRIPES) for at in (0, fraction)]
+    return Lookup(Bins(Draw(), tuple(edges)), (0.0, *(1.0, 0.0) * _STRIPES, 0.0))
+
+
+LOCAL_FIT = SiteHalf("regression-fit", _fit_locally)

@@ -1,0 +1,49 @@
+"""The constants of the regression learners. None affects the guarantee."""
+
+from dataclasses import dataclass
+
+ByNorm = tuple[float, float]  # For Laplace noise, then for Gaussian.
+
+
+@dataclass(frozen=True)
+class Tuning:
+    # The survey.
+    survey: ByNorm = (0.2, 0.1)  # Its share of a plan.
+    target_weight: float = 2.0  # The target's part, against 1 for a feature.
+    spread_weight: float = 0.6  # Deviations' part, against 1 for means.
+    deviation_reach: float = 0.4  # Of a column's range.
+    seen: float = 1.5  # A category gets a term if its count is so many deviations of noise.
+    seen_missing: float = 5.0
+
+    # Noisy descent. `signal` is the rows over the noise of one gradient at the whole share.
+    rare: float = 0.02  # Added to an indicator's variance before it is scaled.
+    steps: ByNorm = (4.0, 9.0)  # Times signal^0.4.
+    most_steps: int = 20
+    most_steps_quiet: int = 80  # Where the noise is far below the sampling error.
+    row_bound: float = 0.7  # Times signal^row_bound_growth, in typical rows.
+    row_bound_growth: float = 0.2
+    reach: float = 1.25  # Times signal^0.25, in the outcome's spread.
+    widest: float = 12.0  # The limit of both.
+    ridge: float = 0.1  # Added to the guess that columns are independent.
+    distrust: float = 0.5  # The relative error of the curvature, which discounts old gradients.
+    prior: float = 0.3  # A standardised coefficient's size, before any answer.
+    recentre: float = 0.1  # The share that removes clipping's bias from the intercept.
+    recentre_reach: float = 3.0  # Times the descent's.
+
+    # Intervals: shares of what the survey leaves.
+    pilot: float = 0.27
+    tails: float = 0.06
+    curvature: float = 0.22
+    score: float = 0.38
+    tail_seen: float = 4.0  # Deviations of noise at which a count of long rows is believed.
+    tail_room: float = 1.5  # The bound, over the longest rows that are seen.
+    curvature_noise: float = 1.5  # Times √terms · sd: the least eigenvalue that gives intervals.
+
+    # Local fits.
+    count: float = 0.05  # The share that gives a site its row count.
+    radius: float = 10.0  # The parameter space: the root mean square of eta, in family units.
+    spectral: float = 0.4  # The share of phase retrieval's start.
+    noise_allowance: float = 2.0  # Times the noise variance that a local fit reports.
+
+
+TUNING = Tuning()
