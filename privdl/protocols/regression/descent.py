@@ -44,7 +44,7 @@ class _BoundedScore:
 
     def __init__(self, plan: Plan, problem: Problem, beta: Floats, share: float, peers: int):
         self.problem, self.lengths = problem, problem.lengths(plan.norm)
-        design, family = problem.design, problem.family
+        design = problem.design
         typical = float(self.lengths.mean())
         noise = 20 * math.sqrt(design.size) * design.sd(plan, typical, share)
         self.signal = min(max(problem.rows / noise, 0.01), 1e9) if noise else 1e9
@@ -111,7 +111,9 @@ def descend(
         if len(gradients) > 1:
             shape = _learn(shape * slope, *gradients[-2:]) / slope
         pull, variance = _combine(gradients, shape * slope, start)
-        shift, prior, noise = _posterior(problem, shape, pull / slope, variance / slope**2, prior, peers)
+        shift, prior, noise = _posterior(
+            problem, shape, pull / slope, variance / slope**2, prior, peers
+        )
         move = start + shift - beta
         limit = max(family.unit, design.rms(beta - problem.start) / 2)
         beta = beta + move / max(1, design.rms(move) / limit)
@@ -126,7 +128,7 @@ def _learn(curvature: Floats, before: _Gradient, after: _Gradient) -> Floats:
     foreseen = curvature @ move
     surprise = before.mean - after.mean - foreseen
     noise = (len(move) + 2 * math.sqrt(len(move))) * (before.variance + after.variance)
-    believed = max(0.0, 1 - noise / (surprise @ surprise + 1e-300))
+    believed = max(0.0, 1 - noise / (float(surprise @ surprise) + 1e-300))
     return secant(curvature, move, foreseen + believed * surprise)
 
 
@@ -155,7 +157,7 @@ def _posterior(
     known = float(np.sum(gain * scaled.T))
     noisy = variance * float(np.sum(gain**2)) * (1 - 1 / peers)
     first = (TUNING.prior * problem.family.unit) ** 2
-    prior = (max(shift @ shift - noisy, 0) + 3 * first) / (known + 3)
+    prior = (max(float(shift @ shift) - noisy, 0) + 3 * first) / (known + 3)
     gain *= widths[:, None]
     return shift * widths, prior, variance * float(np.sum(gain * (design.moments @ gain)))
 
@@ -163,7 +165,7 @@ def _posterior(
 def _clipping_bias(
     plan: Plan, score: _BoundedScore, beta: Floats, share: float, peers: int
 ) -> float:
-    """Clipping a skewed outcome shifts the intercept. A wider clip, on one number, finds how far."""
+    """Clipping a skewed outcome shifts the intercept. A wider clip, on one number, undoes it."""
     problem, reach = score.problem, score.reach * TUNING.recentre_reach
     family, eta = problem.family, problem.design.predictor(beta)
     bound = score.envelope(beta, reach)

@@ -197,7 +197,7 @@ class Design:
 
     def rms(self, beta: Floats) -> float:
         """About the root mean square of the predictor."""
-        return float(np.sqrt(max(beta @ self.moments @ beta, 0)))
+        return float(np.sqrt(np.abs(beta @ self.moments @ beta)))
 
     def predictor(self, beta: Floats) -> Scalar:
         effects = [block.effect(beta[at]) for block, at in self._places()]

@@ -50,8 +50,8 @@ def exact_intervals(plan: Plan, problem: Problem, beta: Floats) -> Inference:
         inverse *= plan.ask(Sum((times(score, score),)), part).values[0] / (problem.rows - size)
     errors = {}
     for i, line in _measured(problem).items():
-        errors[i] = _line(line @ beta, max(line @ sandwich @ line, 0), [])
-        errors[i]["classical_se"] = math.sqrt(max(line @ inverse @ line, 0))
+        errors[i] = _line(float(line @ beta), abs(float(line @ sandwich @ line)), [])
+        errors[i]["classical_se"] = math.sqrt(abs(float(line @ inverse @ line)))
     return Inference(beta, errors)
 
 
@@ -82,9 +82,11 @@ def noisy_intervals(plan: Plan, problem: Problem) -> Inference:
     beta, errors = pilot + step, {}
     for (i, line), influence, variance in zip(lines.items(), influences, sampling, strict=True):
         # Off the diagonal, E is the mean of two draws, and enters twice.
-        through_curvature = blur**2 * (influence @ influence * (step @ step) + (influence @ step) ** 2) / 2
+        through_curvature = (
+            blur**2 * (influence @ influence * (step @ step) + (influence @ step) ** 2) / 2
+        )
         noises = _noises(plan, sd * np.abs(influence))
-        errors[i] = _line(line @ beta, variance + through_curvature, noises)
+        errors[i] = _line(float(line @ beta), variance + through_curvature, noises)
     return Inference(beta, errors)
 
 

@@ -11,9 +11,10 @@ from privdl.errors import InputError
 from privdl.protocols.regression.design import Columns
 from privdl.protocols.regression.survey import Shares, Spread, Survey
 from privdl.queries import Categorical, Schema
+from privdl.queries.columns import Bound
 from privdl.queries.expressions import Floats
 from privdl.queries.parsing import parse
-from privdl.queries.schema import Bound, Strict
+from privdl.queries.schema import Strict
 
 
 class Normal(Strict):

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from privdl.errors import InputError, validating
 from privdl.protocols.regression.descent import Fit, descend
-from privdl.protocols.regression.design import Design
+from privdl.protocols.regression.design import MAX_TERMS, Design
 from privdl.protocols.regression.families import FamilyName, family_for, minus
 from privdl.protocols.regression.newton import solve_exactly
 from privdl.protocols.regression.problem import MAX_CURVATURE_TERMS, Problem
@@ -24,8 +24,9 @@ from privdl.protocols.regression.survey import (
 from privdl.protocols.regression.tuning import TUNING
 from privdl.protocols.targets import target_of
 from privdl.queries import Bins, Clip, Counts, Draw, Lookup, Plan, Scalar, Schema, SiteHalf
+from privdl.queries.columns import Bound
 from privdl.queries.expressions import Floats
-from privdl.queries.schema import Bound, Strict
+from privdl.queries.schema import Strict
 
 MAX_LOCAL_STEPS = 200
 _STRIPES = 20
@@ -53,7 +54,7 @@ class Task(Strict):
 
     def check(self, schema: Schema) -> None:
         family_for(schema, self.family)
-        Design.check(schema, *[MAX_CURVATURE_TERMS] * (self.family == "phase"))
+        Design.check(schema, MAX_CURVATURE_TERMS if self.family == "phase" else MAX_TERMS)
         for name in schema.features:
             column, cells = self.survey.columns.get(name), getattr(schema[name], "categories", ())
             sent = len(column.shares) - 1 if isinstance(column, Shares) else 0

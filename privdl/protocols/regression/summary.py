@@ -36,7 +36,12 @@ def hypothesis(
         link=family.link,
         scores=(family.prediction(design.predictor(beta)),),
         text="\n".join([f"Family: {family.name}", *_table(lines), *notes]),
-        details={"family": family.name, "coefficients": lines, "notes": list(notes)},
+        details={
+            "family": family.name,
+            "intercept": design.intercept,
+            "coefficients": lines,
+            "notes": list(notes),
+        },
     )
 
 
