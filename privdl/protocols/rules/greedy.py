@@ -1,0 +1,116 @@
+"""A decision list for rows that no list fits exactly, grown a rule at a time from pooled counts.
+
+Counting every column before every rule would spread the budget thin. So the centre keeps an
+estimate of each column's label × cell table on the uncovered rows, with its variance, and before
+a rule it counts again only the columns that look most promising.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from privdl.protocols.model import Hypothesis
+from privdl.protocols.protocol import Protocol
+from privdl.protocols.rules.conditions import Condition
+from privdl.protocols.rules.hypotheses import all_of, chance, exits, rule_list
+from privdl.protocols.rules.survey import class_sizes, cut_columns, label_cells, signal
+from privdl.protocols.rules.tables import Candidate, LabelTable
+from privdl.protocols.targets import binary_label
+from privdl.queries import Counts, Cross, Plan, Schema
+from privdl.queries.expressions import Floats
+
+
+@dataclass(frozen=True)
+class Tuning:
+    class_share: float = 0.01
+    exit_share: float = 0.05
+    first_share: float = 0.4  # Of the rest, at least, for the first count, which is of all columns.
+    rounds: float = 0.3  # Times the root of the signal.
+    width: float = 400  # The signal at which a round counts as many columns as there are rounds.
+    least_width: int = 3
+    purity: tuple[float, float] = (2.0, 0.0)  # At the first rule, and at the last.
+
+
+TUNING = Tuning()
+
+
+class DecisionList(Protocol):
+    name: ClassVar[str] = "decision-list"
+    max_rules: int = Field(default=20, ge=1, le=200)
+
+    def check(self, schema: Schema) -> None:
+        binary_label(schema)
+
+    def learn(self, plan: Plan) -> Hypothesis:
+        sizes, _ = class_sizes(plan, TUNING.class_share)
+        axes = cut_columns(plan, sizes.sum())
+        tables = [LabelTable(axis, sizes.sum()) for axis in axes]
+        schedule = self._schedule(plan, signal(plan, sizes.sum()), len(axes))
+        rules: list[Candidate] = []
+        left, first = sizes, sizes
+        while len(rules) < self.max_rules:
+            purity = float(np.interp(len(rules), [0, self.max_rules], TUNING.purity))
+            if schedule:
+                width, share = schedule.pop(0)
+                chosen = sorted(tables, key=lambda table: -table.promise(left, purity))[:width]
+                left = _recount(plan, chosen, [rule.condition for rule in rules], share)
+                first = first if rules else left
+            best = max((table.best(left, purity) for table in tables), key=lambda rule: rule.score)
+            if best.score > 0:
+                rules.append(best)
+                rest = np.maximum(left - best.covered, 0.02 * left)
+                for table in tables:
+                    table.remove(best.condition, rest / left)
+                left = rest
+            elif not schedule or not plan.sd(Counts(), 1):
+                break
+        return _label(plan, _joined(rules), first)
+
+    def _schedule(self, plan: Plan, signal: float, columns: int) -> list[tuple[int, float]]:
+        """For each round, the number of columns to count and the share to spend."""
+        rounds = round(np.clip(TUNING.rounds * signal**0.5, 1, self.max_rules))
+        width = round(
+            min(max(columns * signal / TUNING.width / rounds, TUNING.least_width), columns)
+        )
+        budget = plan.left - TUNING.exit_share
+        first = max(TUNING.first_share if width < columns else 0, 1 / (rounds + 1))
+        return [(columns, budget * first)] + [(width, budget * (1 - first) / rounds)] * rounds
+
+
+def _recount(
+    plan: Plan, tables: Sequence[LabelTable], conditions: Sequence[Condition], share: float
+) -> Floats:
+    """Update `tables` from the rows that meet no condition, and estimate those rows by class."""
+    cells = tuple(Cross((table.axis.cells, label_cells(plan.schema))) for table in tables)
+    answer = plan.ask(Counts(cells, all_of([~condition for condition in conditions])), share)
+    for table, part in zip(tables, answer.parts(), strict=True):
+        table.observe(part.reshape(-1, 3)[:, :2], answer.sd)
+    totals = [table.counts.sum(axis=0) for table in tables]
+    weights = [1 / (table.variances.sum() + 1e-9) for table in tables]
+    return np.maximum(np.average(totals, axis=0, weights=weights), 0.5)
+
+
+def _joined(rules: Sequence[Candidate]) -> list[tuple[Condition, float]]:
+    """Conditions and expected rates, with neighbours that share a column and a label made one."""
+    joined: list[tuple[Condition, float]] = []
+    for rule in rules:
+        condition, rate = rule.condition, chance(rule.covered, 0, 0.5)
+        follows = joined and joined[-1][0].axis.column == condition.axis.column
+        if follows and (joined[-1][1] > 0.5) == (rate > 0.5) and abs(joined[-1][1] - rate) < 0.1:
+            condition = joined.pop()[0] | condition
+        joined.append((condition, rate))
+    return joined
+
+
+def _label(plan: Plan, rules: list[tuple[Condition, float]], sizes: Floats) -> Hypothesis:
+    """Count the labels at each exit, and drop the rules that no rows seem to take."""
+    conditions = [condition for condition, _ in rules]
+    priors = [*(rate for _, rate in rules), sizes[1] / sizes.sum()]
+    answer = plan.ask(Counts((Cross((exits(conditions), label_cells(plan.schema))),)), plan.left)
+    counts = answer.values.reshape(-1, 3)[:, :2]
+    used = [i for i in range(len(rules)) if counts[i].sum() > 1.5 * answer.sd]
+    chances = [chance(counts[i], answer.sd, priors[i]) for i in (*used, -1)]
+    return rule_list(plan.schema, [conditions[i] for i in used], chances, measured=True)

@@ -1,0 +1,55 @@
+"""The first looks that the pooled learners take: the size of each class, and where to cut."""
+
+import numpy as np
+
+from privdl.protocols.binning import locate
+from privdl.protocols.rules.conditions import Axis, just_above
+from privdl.protocols.targets import target_of
+from privdl.queries import Categories, Counts, Numeric, Plan, Scalar, Schema
+from privdl.queries.expressions import Floats
+
+BINS = (4, 32)  # The fewest and the most for a numeric column.
+ROWS_PER_SD = 10  # Rows in a bin, for each sd of an all-column histogram at the whole budget.
+LOCATING_SHARE = 0.08
+
+
+def label_cells(schema: Schema) -> Categories:
+    return Categories(target_of(schema))
+
+
+def class_sizes(plan: Plan, share: float, where: Scalar | None = None) -> tuple[Floats, float]:
+    """The rows of each class, drawn toward equal sizes where the noise is large; and its sd."""
+    answer = plan.ask(Counts((label_cells(plan.schema),), where), share)
+    sizes = answer.values[:2].clip(min=max(answer.sd, 0.5))
+    doubt = answer.sd**2 / (answer.sd**2 + sizes.sum() ** 2 / 32)
+    return sizes + doubt * (sizes.mean() - sizes), answer.sd
+
+
+def signal(plan: Plan, rows: float) -> float:
+    """Rows for each sd of noise, if the whole budget went on a histogram of every column."""
+    query = Counts((label_cells(plan.schema),) * len(plan.schema.features))
+    return rows / max(plan.sd(query, 1), 1e-9)
+
+
+def cut_columns(plan: Plan, rows: float) -> list[Axis]:
+    """An axis for each feature. Edges follow the rows, and are round numbers."""
+    schema = plan.schema
+    numeric = [name for name in schema.features if isinstance(schema[name], Numeric)]
+    count = int(np.clip(signal(plan, rows) / ROWS_PER_SD, *BINS))
+    edges = {
+        name: _rounded(density.bins(count).edges, *schema.numeric(name).range)
+        for name, density in locate(plan, numeric, rows, LOCATING_SHARE).items()
+    }
+    return [Axis.of(schema, name, edges.get(name, ())) for name in schema.features]
+
+
+def _rounded(edges: tuple[float, ...], low: float, high: float) -> list[float]:
+    """Each edge with the fewest digits that keep it nearer than a neighbour's place is."""
+    gaps = np.diff([low, *edges, high])
+    rounded = []
+    for edge, room in zip(edges, np.minimum(gaps[:-1], gaps[1:]) / 2, strict=True):
+        options = (float(f"{edge:.{digits}e}") for digits in range(17))
+        rounded.append(
+            edge if just_above(edge) else next(x for x in options if abs(x - edge) <= room)
+        )
+    return rounded
