@@ -18,19 +18,71 @@ class Storage(Protocol):
     def connect(self) -> AbstractContextManager[sqlite3.Connection]: ...
 
 
+class _ForkGate:
+    """Holds a fork back until no thread has a connection open.
+
+    SQLite keeps a file's locks in the process's memory. A child would inherit that record and
+    not the locks, and so either wait for ever or read without one.
+    """
+
+    def __init__(self) -> None:
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(
+                before=self._close, after_in_parent=self._open, after_in_child=self._reset
+            )
+
+    @contextmanager
+    def passing(self) -> Iterator[None]:
+        with self._gate, self._changed:
+            self._inside += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._inside -= 1
+                self._changed.notify_all()
+
+    def _close(self) -> None:
+        self._gate.acquire()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._inside)
+
+    def _open(self) -> None:
+        self._gate.release()
+
+    def _reset(self) -> None:
+        self._gate, self._changed, self._inside = threading.Lock(), threading.Condition(), 0
+
+
+_FORKS = _ForkGate()
+
+
 @dataclass(frozen=True)
 class FileStorage:
     """One connection a transaction, so threads, forks and pickles all meet at SQLite's lock."""
 
     path: Path
 
+    def __post_init__(self) -> None:
+        # The hash chain does not cover the indexes, and a damaged one could hide the last charge.
+        with transaction(self, write=False) as db:
+            if db.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
+                raise LedgerError(f"The ledger {self} is damaged: its indexes and rows disagree.")
+
     @contextmanager
     def connect(self) -> Iterator[sqlite3.Connection]:
         # mode=rw: a missing file is an error, never a fresh budget.
         address = f"{self.path.as_uri()}?mode=rw"
-        with closing(sqlite3.connect(address, WAIT_SECONDS, uri=True, isolation_level=None)) as db:
+        with (
+            _FORKS.passing(),
+            closing(
+                sqlite3.connect(address, timeout=WAIT_SECONDS, uri=True, isolation_level=None)
+            ) as db,
+        ):
             # FULL, and the folder is synced too: deleting the journal is what commits.
             db.execute("PRAGMA synchronous=EXTRA")
+            db.execute("PRAGMA fullfsync=ON")  # On macOS a plain fsync stops at the drive's cache.
             yield db
 
     def __str__(self) -> str:
@@ -73,5 +125,5 @@ def transaction(storage: Storage, *, write: bool) -> Iterator[sqlite3.Connection
             # IMMEDIATE takes the write lock before the balance is read.
             db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield db
-    except sqlite3.Error as error:
+    except (sqlite3.Error, UnicodeDecodeError) as error:  # A message may quote damaged bytes.
         raise LedgerError(f"Cannot use the ledger {storage}: {error}.") from None
