@@ -1,25 +1,35 @@
-"""An additive model, boosted on clipped residuals along the directions that carry signal."""
+"""An additive model, boosted on clipped residuals along the directions that carry signal.
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+The sites reweigh their own rows from the model so far, as in section 8 of Balcan, Blum, Fine and
+Mansour (2012), and every round is a statistical query, as in their section 10.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
+from privdl.errors import InputError
+from privdl.protocols.binning import Density, locate
+from privdl.protocols.boosting.calibration import calibrate
+from privdl.protocols.boosting.descent import Descent
+from privdl.protocols.boosting.outcomes import Classes, Number, Outcome
+from privdl.protocols.boosting.smoothing import Term, smooth
+from privdl.protocols.boosting.tuning import TUNING, Schedule
 from privdl.protocols.model import Hypothesis
 from privdl.protocols.protocol import Protocol
-from privdl.protocols.targets import binary_label, target_of
+from privdl.protocols.targets import classes_of, target_of
 from privdl.queries import (
     Add,
-    Apply,
     Bins,
-    Categorical,
     Categories,
     Cells,
-    Column,
     Constant,
     Counts,
     Cross,
     Lookup,
+    Numeric,
     Plan,
     Scalar,
     Schema,
@@ -27,106 +37,177 @@ from privdl.queries import (
     Table,
 )
 from privdl.queries.expressions import Floats
+from privdl.queries.nodes import MAX_CELLS, MAX_NODES
 
-
-@dataclass(frozen=True)
-class Shape:
-    """One column's cells, a first guess at its effect, and the directions left to learn."""
-
-    cells: Cells
-    guess: Floats
-    directions: Floats  # Cells × directions, each of unit variance.
-    strengths: Floats
+Effects = list[Floats]  # For each term, outputs × cells. The first term is the intercept.
 
 
 class Boosting(Protocol):
+    """One learned shape for each column, for a target of classes or of numbers."""
+
     name: ClassVar[str] = "boosting"
 
     def check(self, schema: Schema) -> None:
-        binary_label(schema)
+        classes = len(classes_of(schema))
+        if classes == 1:
+            raise InputError(f"The target {schema.target!r} needs at least two categories.")
+        # A numeric column has its bins, and up to as many common values with a gap after each.
+        specs = (schema[name] for name in schema.features)
+        cells = sum(
+            2 * TUNING.bins[1] if isinstance(s, Numeric) else len(s.categories) + 1 for s in specs
+        )
+        parts = (classes + 1) * 4 * (len(schema.features) + 3)
+        if max(classes + 1, 2) * cells > MAX_CELLS or parts > MAX_NODES:
+            raise InputError(
+                "The schema has too many classes, columns or categories for boosting. "
+                "Merge categories, or list some columns under `ignore`."
+            )
 
     def learn(self, plan: Plan) -> Hypothesis:
-        schema, laplace = plan.schema, plan.norm == 1
-        label = Categories(target_of(schema))
-        classes = plan.ask(Counts((label,)), 0.02)
-        negative, positive = classes.values[:2].clip(min=max(1, classes.sd))
-        rows, rate = negative + positive, positive / (negative + positive)
-        sd = max(plan.sd(Counts((label,) * len(schema.features)), 1.0), 1e-9)
-        signal = float(np.clip(rows / (100 * sd), 0.1, 20))
+        outcome, schedule, densities = _measure(plan)
+        terms = _survey(plan, outcome, schedule, densities)
+        effects = _boost(plan, outcome, schedule, terms)
+        effects = _calibrate(plan, outcome, schedule, terms, effects)
+        offset, factor = outcome.units
+        effects = [factor * effect for effect in effects]
+        effects[0] += offset
+        hypothesis = outcome.hypothesis(_scores(terms, effects))
+        shapes = {
+            name: {
+                "edges": getattr(term.cells, "edges", None),
+                "mass": term.mass.round(5).tolist(),
+                "effects": effect.tolist(),
+            }
+            for name, term, effect in zip(plan.schema.features, terms[1:], effects[1:], strict=True)
+        }
+        return hypothesis.model_copy(update={"details": {"shapes": shapes}})
 
-        share = min(0.75, (0.5 if laplace else 0.2) * signal**-0.15)
-        bins = int(np.clip(rows / (5 * sd), 2, 24))
-        cells = [_cells(schema, name, bins) for name in schema.features]
-        counts = plan.ask(Counts(tuple(Cross((c, label)) for c in cells)), share)
-        shapes = [
-            _shape(c, part.reshape(-1, 3)[:, :2], rows, rate, counts.sd)
-            for c, part in zip(cells, counts.parts(), strict=True)
-        ]
-        energy = np.array([shape.strengths.sum() for shape in shapes]) + 1e-12
-        overlap = np.sqrt(energy.sum() ** 2 / (energy**2).sum())
-        shapes.append(Shape(Cross(), np.zeros(1), np.ones((1, 1)), np.ones(1)))
 
-        def score(moves: list[Floats]) -> Scalar:
-            effects = (
-                Lookup(s.cells, tuple(s.guess / overlap + s.directions @ move))
-                for s, move in zip(shapes, moves, strict=True)
-            )
-            return Add((Constant(np.log(rate / (1 - rate))), *effects))
+def _measure(plan: Plan) -> tuple[Outcome, Schedule, dict[str, Density]]:
+    """The number of rows, the target's mean, and where each numeric column's rows lie."""
+    schema, target = plan.schema, target_of(plan.schema)
+    numeric = [name for name in schema.features if isinstance(schema[name], Numeric)]
+    if classes_of(schema):
+        classes = Classes.ask(plan, TUNING.count_share)
+        schedule = Schedule.of(plan, classes.rows)
+        return classes, schedule, locate(plan, numeric, classes.rows, schedule.locate_share)
+    rows = max(float(plan.ask(Counts(), TUNING.count_share / 2).values[0]), 1.0)
+    schedule = Schedule.of(plan, rows)
+    densities = locate(plan, [*numeric, target], rows, schedule.locate_share)
+    number = Number.ask(plan, 2 * TUNING.count_share, densities.pop(target), schedule.signal)
+    return number, schedule, densities
 
-        rounds = max(1, round((2 if laplace else 8) * signal ** (1 / 3)))
-        share, curvature = plan.left / rounds, rows * rate * (1 - rate) / 2
-        bound = signal**0.1 * np.sqrt(rate * (1 - rate))
-        strengths = np.concatenate([shape.strengths for shape in shapes])
-        cuts = np.cumsum([len(shape.strengths) for shape in shapes])[:-1]
-        sizes = strengths**0.25
-        sizes[-1] = 0.6 * sizes[:-1].max(initial=1e-3)
-        sizes /= np.linalg.norm(sizes, plan.norm) * (0.6 if laplace else 1)
-        features = tuple(
-            Table(s.cells, (s.directions * size).tolist())
-            for s, size in zip(shapes, np.split(sizes, cuts), strict=True)
+
+def _survey(
+    plan: Plan, outcome: Outcome, schedule: Schedule, densities: dict[str, Density]
+) -> list[Term]:
+    """Each column's own relation to the target, after a term for the intercept."""
+    bins = {name: density.bins(schedule.bins) for name, density in densities.items()}
+    names = plan.schema.features
+    cells: list[Cells] = [bins[name] if name in bins else Categories(name) for name in names]
+    centres = [densities[n].centres(bins[n]) if n in bins else None for n in names]
+    tallies = outcome.tally(plan, cells, schedule.survey_share * plan.left)
+    intercept = Term(Cross(), np.ones(1), outcome.base[:, None], np.ones((1, 1)), np.ones(1))
+    return [intercept, *map(smooth, cells, centres, tallies, [outcome] * len(names))]
+
+
+def _boost(plan: Plan, outcome: Outcome, schedule: Schedule, terms: list[Term]) -> Effects:
+    """Rounds of Σ residual · direction, from the columns' guesses."""
+    # Columns that each explain the target alone explain less together.
+    energies = np.array([(term.guess**2 @ term.mass).sum() for term in terms[1:]]) + 1e-12
+    overlap = float(energies.sum() / np.linalg.norm(energies))
+    starts = [terms[0].guess, *(term.guess / overlap for term in terms[1:])]
+
+    rounds = schedule.rounds
+    share = (plan.left - TUNING.calibrate_share) / rounds
+    curvatures = outcome.rows * outcome.variances / 2
+    bound = schedule.clip * float(np.linalg.norm(np.sqrt(outcome.variances), plan.norm))
+    sd = plan.sd(Sum((Constant(bound),)), share)
+    sizes = _water_fill(terms, sd / np.sqrt(rounds) / curvatures.mean(), plan.norm)
+    terms = [
+        replace(term, directions=term.directions[:, size > 0], strengths=term.strengths[size > 0])
+        for term, size in zip(terms, sizes, strict=True)
+    ]
+    # Features lie on a lattice, which small ones would fall through.
+    magnify = min(1 / np.concatenate(sizes).max(), 32)
+    sizes = [magnify * size[size > 0] for size in sizes]
+    features = tuple(
+        Table(term.cells, (term.directions * size).round(4).tolist())
+        for term, size in zip(terms, sizes, strict=True)
+        if len(size)
+    )
+    size, strengths = np.concatenate(sizes), np.concatenate([term.strengths for term in terms])
+    noise = (magnify * sd / size) ** 2
+    descents = [
+        Descent(
+            h, TUNING.ridge * (1 + noise / rounds / h) / strengths, noise, schedule.step / overlap
         )
-        theta, velocity, average = (np.zeros(len(sizes)) for _ in range(3))
-        for t in range(1, rounds + 1):
-            fitted = Apply("sigmoid", score(np.split(theta, cuts)))
-            residual = Add((binary_label(schema), Apply("negative", fitted)))
-            answer = plan.ask(Sum((residual,), features, bound), share)
-            ridge = 0.5 * (1 + (answer.sd / sizes) ** 2 / rounds / curvature) / strengths
-            step = (answer.values / sizes - ridge * theta) / (curvature + ridge)
-            velocity = 0.3 * velocity + (1.2 if laplace else 0.7) / overlap * step
-            theta = theta + velocity
-            average += 2 / (t + 1) * (theta - average)
-        return Hypothesis(link="logit", scores=(score(np.split(average, cuts)),))
+        for h in curvatures
+    ]
+    cuts = np.cumsum([len(part) for part in sizes])[:-1]
+
+    def effects(positions: list[Floats]) -> Effects:
+        moves = np.split(np.array(positions), cuts, axis=1)
+        return [s + m @ t.directions.T for s, m, t in zip(starts, moves, terms, strict=True)]
+
+    for _ in range(rounds):
+        scores = _scores(terms, effects([descent.position for descent in descents]))
+        residuals = tuple(map(outcome.residual, range(len(scores)), scores))
+        answer = plan.ask(Sum(residuals, features, magnify * bound), share)
+        for descent, totals in zip(descents, answer.values.reshape(len(scores), -1), strict=True):
+            descent.advance(totals / size)
+    return effects([descent.average for descent in descents])
 
 
-def _cells(schema: Schema, name: str, bins: int) -> Cells:
-    spec = schema[name]
-    if isinstance(spec, Categorical):
-        return Categories(name)
-    low, high = spec.range
-    edges = low + (high - low) * np.append(1e-6, (np.arange(1, bins) / bins) ** 1.5)
-    return Bins(Column(name), tuple(np.unique(edges)))
+def _water_fill(terms: Sequence[Term], noise: float, norm: int) -> list[Floats]:
+    """How much of a typical row's unit norm each direction gets.
+
+    A direction of strength λ and size a is left with variance 1/(1/λ + (a/noise)²). The sum of
+    those is least when all that get anything are left with the same, and the rest get nothing.
+    """
+    precisions = 1 / np.concatenate([term.strengths for term in terms[1:]])
+    costs = np.concatenate([term.mass @ abs(term.directions) ** norm for term in terms[1:]])
+    floors = 1.5 * max(noise, 1e-9) ** 2 * (precisions - precisions.min())
+    low, high = 0.0, float(costs.min() ** (-2 / norm))
+    for _ in range(60):
+        level = (low + high) / 2
+        sizes = np.sqrt((level - floors).clip(min=0))
+        low, high = (level, high) if sizes**norm @ costs < 1 else (low, level)
+    intercept = TUNING.intercept * sizes.max()
+    sizes = np.append(intercept, sizes) / (1 + intercept**norm) ** (1 / norm)
+    return np.split(sizes, np.cumsum([len(term.strengths) for term in terms])[:-1])
 
 
-def _shape(cells: Cells, counts: Floats, rows: float, rate: float, sd: float) -> Shape:
-    """Smooth a column's log-odds with a Gaussian process, from its noisy label counts."""
-    mass = (counts.sum(axis=1) - sd).clip(min=0) + 1e-3 * max(sd, 1)
-    mass /= mass.sum()
-    kernel: Any = np.eye(len(mass))
-    if isinstance(cells, Bins):
-        place = np.arange(len(mass) - 1.0) - np.arange(len(mass) - 1.0) @ mass[:-1]
-        place /= max(np.sqrt(place**2 @ mass[:-1]), 1)
-        kernel[:-1, :-1] = 0.4 * np.outer(place, place) - 0.15 * abs(place[:, None] - place)
-        kernel[1:-1, 1:-1] += 0.05 * np.eye(len(mass) - 2)
-    centre = np.eye(len(mass)) - mass
-    kernel = centre @ kernel @ centre.T
-    spread = rate * (1 - rate)
-    weight = rows * spread * mass
-    observed = ((1 - rate) * counts[:, 1] - rate * counts[:, 0]) / weight
-    noise = np.diag((weight + sd**2 * (1 - 2 * spread)) / weight**2)
-    gain = np.linalg.solve(kernel + noise, kernel).T
-    guess = gain @ observed
-    moment = 0.5 * np.outer(guess, guess) + 0.7 * (kernel - gain @ kernel) + 0.03 * kernel
-    root = np.sqrt(mass)
-    values, vectors = np.linalg.eigh(root[:, None] * moment * root)
-    keep = np.flatnonzero(values >= max(0.02 * values[-1], 0))[-14:]
-    return Shape(cells, guess, vectors[:, keep] / root[:, None], values[keep].clip(min=1e-9))
+def _calibrate(
+    plan: Plan, outcome: Outcome, schedule: Schedule, terms: list[Term], effects: Effects
+) -> Effects:
+    """Stretch and shift each score so that, in bins of it, it expects what is found."""
+    spreads = np.sqrt(sum(e**2 @ t.mass for e, t in zip(effects[1:], terms[1:], strict=True)))
+    count = int(np.clip(10 * schedule.signal**0.35, 6, 60))
+    reach = min(2.5 + schedule.signal**0.3, 6)
+    centres = effects[0] + np.outer(spreads + 0.01, np.linspace(-reach, reach, count))
+    bins = [
+        Bins(score, tuple((line[1:] + line[:-1]) / 2))
+        for score, line in zip(_scores(terms, effects), centres, strict=True)
+    ]
+    if isinstance(outcome, Number):
+        outcome = outcome.within(3 * schedule.signal**0.3)
+    tallies = outcome.tally(plan, bins, plan.left)
+    lines = [calibrate(outcome, i, centres[i], tally) for i, tally in enumerate(tallies)]
+    offsets, slopes = np.array(lines).T[:, :, None]
+    return [offsets + slopes * effects[0], *(slopes * effect for effect in effects[1:])]
+
+
+def _scores(terms: Sequence[Term], effects: Effects) -> list[Scalar]:
+    return [
+        Add(
+            (
+                Constant(float(effects[0][i, 0])),
+                *(
+                    Lookup(t.cells, e[i].tolist())
+                    for t, e in zip(terms[1:], effects[1:], strict=True)
+                ),
+            )
+        )
+        for i in range(len(effects[0]))
+    ]

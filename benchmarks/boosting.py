@@ -1,0 +1,140 @@
+"""Boosting's accuracy against its peers'.
+
+    python benchmarks/boosting.py DATA_DIR BASELINES.csv [--runs 10] [--only PART]
+
+DATA_DIR has a folder for each table. BASELINES.csv holds the peers' figures on the same splits.
+Noise is simulated and seeded. Exits 1 if a target is missed.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import roc_auc_score
+
+from privdl import Budget, Schema, SimulatedSite
+from privdl.protocols.boosting import Boosting
+from privdl.sites.table import PrivateTable
+
+BINARY = ("adult", "crash", "flchain", "insurance", "mushroom")
+HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
+EPSILONS = (0.25, 0.5, 1, 2)
+
+
+def load(folder, alter=None):
+    """The parsed training and test rows."""
+    schema = Schema.read(folder / "schema.toml")
+    frames = [
+        pd.read_csv(folder / f"{part}.csv.gz", dtype=str, keep_default_na=False)
+        for part in ("train", "test")
+    ]
+    if alter:
+        schema = Schema.of(alter(schema, frames), schema.target)
+    return [PrivateTable.of(frame, schema) for frame in frames]
+
+
+def widened(schema, frames):
+    """Ten times each numeric range, added on both sides."""
+    columns = dict(schema.columns)
+    for name in schema.features:
+        if hasattr(columns[name], "range"):
+            low, high = columns[name].range
+            columns[name] = {"range": [low - 10 * (high - low), high + 10 * (high - low)]}
+    return columns
+
+
+def duplicated(schema, frames):
+    """A copy of the column that says the most about the target."""
+    train = frames[0]
+    positive = train[schema.target] == train[schema.target].iloc[0]
+    name = max(schema.features, key=lambda n: positive.groupby(train[n]).transform("mean").var())
+    for frame in frames:
+        frame["copy"] = frame[name]
+    return schema.columns | {"copy": schema[name]}
+
+
+def measure(parts, test, epsilon, delta, seed, protocol=None):
+    """AUC, or RMSE, of one fit on a site for each part."""
+    schema, budget = test.schema, Budget(epsilon, delta)
+    sites = [SimulatedSite(p, schema, budget, seed=[seed, i]) for i, p in enumerate(parts)]
+    model = (protocol or Boosting()).fit(sites, epsilon, delta)
+    expected = model.hypothesis.expected(schema, test.columns, test.size)
+    truth = test.columns[schema.target]
+    if model.classes:
+        return roc_auc_score(truth, expected[:, 1])
+    return np.sqrt(np.mean((truth - expected) ** 2))
+
+
+def dealt(tables, sites, epsilon, delta, runs, protocol=None):
+    train, test = tables
+    for run in range(runs):
+        parts = np.array_split(np.random.default_rng(run).permutation(train.size), sites)
+        yield measure(map(train.take, parts), test, epsilon, delta, run, protocol)
+
+
+def hospitals(folder, runs):
+    columns = Schema.read(folder / "schema.toml").columns
+    schema = Schema.of(columns | {"disease": {"threshold": "num", "above": 0}}, "disease")
+    tables = [PrivateTable.of(folder / f"{name}.csv", schema) for name in HOSPITALS]
+    pooled = {name: np.concatenate([t.columns[name] for t in tables]) for name in schema.columns}
+    pooled, ends = PrivateTable(schema, pooled), np.cumsum([table.size for table in tables])
+    for run in range(runs):
+        rng = np.random.default_rng(run)
+        orders = [rng.permutation(rows) for rows in np.split(np.arange(ends[-1]), ends[:-1])]
+        trains, tests = zip(*(np.split(o, [round(0.75 * len(o))]) for o in orders), strict=True)
+        yield measure(map(pooled.take, trains), pooled.take(np.concatenate(tests)), 1, 1e-6, run)
+
+
+def cases(data, baselines, runs):
+    """Each case's part, label, target and (lazy) results."""
+    peers = pd.read_csv(baselines).query("metric in ('auc', 'rmse')")
+
+    def best(name, methods, epsilon, sites=1):
+        rows = peers[(peers.dataset == name) & (peers.epsilon == epsilon) & (peers.sites == sites)]
+        return rows[rows.method.str.match(methods)]["mean"].max()
+
+    for name in (*BINARY, "wages"):
+        tables = load(data / name)
+        for sites, epsilon in ((sites, epsilon) for sites in (1, 5) for epsilon in EPSILONS):
+            label = f"{name}, {sites} site(s), peer's epsilon {epsilon:g}"
+            ebm = best(name, "dp_ebm", epsilon, sites)
+            if name == "wages":
+                yield "rmse", label, ebm, dealt(tables, sites, epsilon / 2, 1e-6, runs)
+                continue
+            yield "quarter", label, ebm, dealt(tables, sites, epsilon / 4, 1e-6, runs)
+            target = best(name, "diffprivlib", epsilon, sites) - 0.001
+            yield "laplace", label, target, dealt(tables, sites, epsilon / 2, 0, runs)
+    for name in BINARY:
+        target = best(name, "hist_gb|logistic", np.inf) - 0.01
+        for alter in (None, widened, duplicated):
+            label = f"{name}, {alter.__name__ if alter else 'as it is'}"
+            yield "ample", label, target, dealt(load(data / name, alter), 1, 8, 1e-6, runs)
+    # With 230 test rows, the split matters more than the noise does.
+    yield "heart", "four hospitals", 0.86, hospitals(data / "heart", 10 * runs)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("baselines", type=Path)
+    parser.add_argument("--runs", type=int, default=10)
+    parser.add_argument("--only", choices=["quarter", "laplace", "rmse", "ample", "heart"])
+    args = parser.parse_args()
+    missed = 0
+    for part, label, target, results in cases(args.data, args.baselines, args.runs):
+        if args.only in (None, part):
+            values = np.array(list(results))
+            margin = (values.mean() - target) * (-1 if part == "rmse" else 1)
+            missed += margin < 0
+            print(
+                f"{part:8}{label:44}{values.mean():.4f} ± {values.std() / len(values) ** 0.5:.4f}"
+                f"  target {target:.4f}  {margin:+.4f}  {'met' if margin >= 0 else 'MISSED'}",
+                flush=True,
+            )
+    sys.exit(1 if missed else 0)
+
+
+if __name__ == "__main__":
+    main()

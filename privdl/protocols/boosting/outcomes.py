@@ -1,0 +1,191 @@
+"""The target, as one or more outputs in [0, 1] whose expectation each score predicts.
+
+Two classes are one output, and more are an output each, one against the rest. A number is scaled
+so that it has the variance and the slope of a fair coin, and so shares the classes' constants.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from privdl.protocols.binning import Density
+from privdl.protocols.model import Hypothesis
+from privdl.protocols.targets import classes_of, target_of
+from privdl.queries import (
+    Add,
+    Apply,
+    Categories,
+    Cells,
+    Clip,
+    Column,
+    Constant,
+    Counts,
+    Cross,
+    Lookup,
+    Multiply,
+    OneHot,
+    Plan,
+    Scalar,
+    Sum,
+)
+from privdl.queries.expressions import Floats
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Noisy totals in a partition's cells: rows, and each output's total less its mean."""
+
+    rows: Floats
+    excess: Floats  # Outputs × cells.
+    noise: Floats  # The variance of each output's excess.
+    rows_noise: float
+
+
+@dataclass(frozen=True)
+class Outcome(ABC):
+    rows: float  # A noisy count of the rows that have a target.
+    means: Floats  # Of each output.
+
+    @property
+    def variances(self) -> Floats:
+        return self.means * (1 - self.means)
+
+    @property
+    def base(self) -> Floats:
+        """Each output's best constant score."""
+        return np.log(self.means / (1 - self.means))
+
+    @abstractmethod
+    def tally(self, plan: Plan, partitions: Sequence[Cells], share: float) -> list[Tally]:
+        """The outputs' totals in each partition."""
+
+    @abstractmethod
+    def residual(self, output: int, score: Scalar) -> Scalar:
+        """An output less what `score` expects of it. Missing where the target is."""
+
+    @abstractmethod
+    def expected(self, scores: Floats) -> tuple[Floats, Floats]:
+        """What scores expect of an output, and the slope of that."""
+
+    @abstractmethod
+    def hypothesis(self, scores: Sequence[Scalar]) -> Hypothesis:
+        """The model, given each output's score in the target's own units."""
+
+    @property
+    def units(self) -> tuple[float, float]:
+        """The offset and the factor that turn a score into the target's own units."""
+        return 0.0, 1.0
+
+
+@dataclass(frozen=True)
+class Classes(Outcome):
+    label: Categories
+    count: int
+
+    @classmethod
+    def ask(cls, plan: Plan, share: float) -> "Classes":
+        label, count = Categories(target_of(plan.schema)), len(classes_of(plan.schema))
+        answer = plan.ask(Counts((label,)), share)
+        counts = answer.values[:count].clip(min=max(answer.sd, 0.5))
+        rows = float(counts.sum())
+        return cls(rows, counts[1 if count == 2 else 0 :] / rows, label, count)
+
+    def tally(self, plan: Plan, partitions: Sequence[Cells], share: float) -> list[Tally]:
+        answer = plan.ask(Counts(tuple(Cross((self.label, c)) for c in partitions)), share)
+        noise = answer.sd**2 * ((1 - self.means) ** 2 + (self.count - 1) * self.means**2)
+        tallies = []
+        for part in answer.parts():
+            counts = part.reshape(self.count + 1, -1)[:-1]
+            rows = counts.sum(axis=0)
+            excess = counts[-len(self.means) :] - np.outer(self.means, rows)
+            tallies.append(Tally(rows, excess, noise, self.count * answer.sd**2))
+        return tallies
+
+    def residual(self, output: int, score: Scalar) -> Scalar:
+        wanted = output + self.count - len(self.means)
+        label = Lookup(self.label, (*(float(c == wanted) for c in range(self.count)), None))
+        return Add((label, Apply("negative", Apply("sigmoid", score))))
+
+    def expected(self, scores: Floats) -> tuple[Floats, Floats]:
+        chances = (1 + np.tanh(scores / 2)) / 2
+        return chances, chances * (1 - chances)
+
+    def hypothesis(self, scores: Sequence[Scalar]) -> Hypothesis:
+        if self.count == 2:
+            return Hypothesis(link="logit", scores=tuple(scores))
+        # The softmax of the log-probabilities makes the classes' probabilities add up to 1.
+        logs = (Apply("log", Apply("sigmoid", Clip(score, -500, 500))) for score in scores)
+        return Hypothesis(link="softmax", scores=tuple(logs))
+
+
+@dataclass(frozen=True)
+class Number(Outcome):
+    """The output is ½ + (target − centre)/(2·spread), and a score z expects ½ + z/4 of it."""
+
+    column: str
+    centre: float
+    spread: float
+    window: tuple[float, float]  # A tally clips the target to this.
+
+    @classmethod
+    def ask(cls, plan: Plan, share: float, density: Density, signal: float) -> "Number":
+        """Measure the mean and the sd, in a window round where `density` has most of the rows."""
+        bounds = plan.schema.numeric(density.column).range
+        low, high = density.quantiles([0.03, 0.97])
+        pad = max(0.3 * (high - low) * signal**0.3, 1e-6 * (bounds[1] - bounds[0]))
+        low, high = max(bounds[0], low - pad), min(bounds[1], high + pad)
+        u, v = _parts(density.column, low, high)
+        # u² + 2uv + v² = 1, so the count and two moments cost as much as one number.
+        weights = Multiply((u, u)), Multiply((u, v, Constant(2))), Multiply((v, v))
+        answer = plan.ask(Sum(weights, bound=1.0), share)
+        totals = answer.values.clip(min=max(answer.sd, 1e-9))
+        rows = max(float(totals.sum()), 1.0)
+        square, mixed, _ = totals / totals.sum()
+        mean = square + mixed / 2
+        spread = (high - low) * np.sqrt(max(square - mean**2, answer.sd / rows, 1e-6))
+        centre = low + (high - low) * mean
+        return cls(rows, np.array([0.5]), density.column, centre, spread, bounds).within(1.5)
+
+    def within(self, sds: float) -> "Number":
+        reach = sds * self.spread
+        window = self.centre - reach, self.centre + reach
+        return Number(self.rows, self.means, self.column, self.centre, self.spread, window)
+
+    def tally(self, plan: Plan, partitions: Sequence[Cells], share: float) -> list[Tally]:
+        bounds = plan.schema.numeric(self.column).range
+        low, high = max(self.window[0], bounds[0]), min(self.window[1], bounds[1])
+        features = tuple(OneHot(cells) for cells in partitions)
+        bound = len(features) ** (1 / plan.norm)
+        answer = plan.ask(Sum(_parts(self.column, low, high), features, bound), share)
+        up, down = ((end - self.centre) / (2 * self.spread) for end in (high, low))
+        noise, parts = np.array([answer.sd**2 * (up**2 + down**2)]), answer.parts()
+        return [
+            Tally(u + v, np.array([up * u + down * v]), noise, 2 * answer.sd**2)
+            for u, v in zip(parts[: len(features)], parts[len(features) :], strict=True)
+        ]
+
+    def residual(self, output: int, score: Scalar) -> Scalar:
+        scaled = _line(Column(self.column), self.centre, 0.5 / self.spread)
+        return Add((scaled, Multiply((score, Constant(-0.25)))))
+
+    def expected(self, scores: Floats) -> tuple[Floats, Floats]:
+        return 0.5 + scores / 4, np.full(len(scores), 0.25)
+
+    def hypothesis(self, scores: Sequence[Scalar]) -> Hypothesis:
+        return Hypothesis(link="identity", scores=tuple(scores))
+
+    @property
+    def units(self) -> tuple[float, float]:
+        return self.centre, self.spread / 2
+
+
+def _line(of: Scalar, zero: float, slope: float) -> Scalar:
+    return Multiply((Add((of, Constant(-zero))), Constant(slope)))
+
+
+def _parts(column: str, low: float, high: float) -> tuple[Scalar, Scalar]:
+    """How far the value is from each end of a window. The two add up to 1."""
+    value, slope = Clip(Column(column), low, high), 1 / (high - low)
+    return _line(value, low, slope), _line(value, high, -slope)
