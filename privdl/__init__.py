@@ -22,7 +22,15 @@ _HOMES = {
     "protocols.model": ("Model",),
     "protocols.statistics": ("count", "crosstab", "histogram", "mean", "sum"),
     "queries.schema": ("Schema",),
-    "sites": ("ExactSite", "SimulatedSite", "Site"),
+    "sites": (
+        "Distributional",
+        "ExactSite",
+        "ExampleLevel",
+        "Local",
+        "Population",
+        "SimulatedSite",
+        "Site",
+    ),
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 

@@ -15,7 +15,7 @@ from privdl.accounting.budget import (
     trimmed,
 )
 from privdl.accounting.gaussian import largest_epsilon, pure_epsilon, pure_mu
-from privdl.errors import BudgetExceeded
+from privdl.errors import BudgetExceeded, InputError
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,22 @@ class SumRule:
 
     def guarantee(self, budget: Budget, spent: Spent) -> tuple[Fraction, Fraction]:
         return spent.epsilon, spent.delta
+
+
+class DistributionalRule(SumRule):
+    """The sum, where a Laplace plan also holds a delta: the chance of two samples far apart."""
+
+    def admit(
+        self, budget: Budget, spent: Spent, wanted: Budget, noise: NoiseKind
+    ) -> tuple[Charge, Spent]:
+        if not wanted.delta:
+            raise InputError("Distributional privacy needs delta > 0, as in --delta 1e-6.")
+        charge, after = super().admit(budget, spent, wanted, "gaussian")
+        return Charge("laplace", charge.epsilon, charge.delta), after
+
+    def left(self, budget: Budget, spent: Spent) -> Left:
+        left = super().left(budget, spent)
+        return Left(left.gaussian_epsilon, Fraction(0), left.delta)
 
 
 class TightRule:
@@ -167,7 +183,11 @@ class TightRule:
         return f"Too little of the budget is left, and {needs}. {way_out}"
 
 
-RULES: dict[str, Rule] = {"sum": SumRule(), "tight": TightRule()}
+RULES: dict[str, Rule] = {
+    "sum": SumRule(),
+    "tight": TightRule(),
+    "distributional": DistributionalRule(),
+}
 
 
 def rounded_down(amount: Fraction) -> str:
@@ -182,7 +202,11 @@ def _take(name: str, wanted: Fraction, left: Fraction) -> Fraction:
         if left:
             way_out = f"Ask for {name} <= {rounded_down(left)}."
         else:
-            way_out = "The budget is used up." if name == "epsilon" else "Ask with delta 0."
+            way_out = (
+                "The budget is used up."
+                if name == "epsilon"
+                else "Only a plan with delta 0 could fit."
+            )
         raise BudgetExceeded(
             f"{rounded_down(left)} of {name} is left, and this needs {float(wanted):g}. {way_out}"
         )

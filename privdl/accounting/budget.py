@@ -79,6 +79,7 @@ class Charge:
     epsilon: Fraction
     delta: Fraction = Fraction(0)
     mu_squared: Fraction = Fraction(0)
+    entities: int = 0  # Under local privacy, steps may divide so many entities and not epsilon.
 
     @classmethod
     def of(cls, noise: NoiseKind, epsilon: Fraction, delta: Fraction) -> "Charge":
@@ -88,6 +89,11 @@ class Charge:
         if delta < MIN_DELTA:
             raise InputError(f"Gaussian noise needs delta > 0: at least {MIN_DELTA:g}.")
         return cls(noise, epsilon, delta, largest_mu_squared(epsilon, delta))
+
+    @property
+    def norm(self) -> int:
+        """The norm in which rows are clipped. Noise goes as 1/share under 1, 1/√share under 2."""
+        return 2 if self.noise == "gaussian" or self.entities else 1
 
     @property
     def total(self) -> Fraction:

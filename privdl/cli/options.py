@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from privdl.files.tables import Dialect
     from privdl.queries import Oracle
 
-Sites = Annotated[list[str], Argument(metavar="SITE...", help="Each site's folder.")]
+Sites = Annotated[list[str], Argument(metavar="SITE...", help="Each site's folder or URL.")]
 SchemaFile = Annotated[Path, Option("--schema", help="The public schema, in TOML.")]
 Epsilon = Annotated[float, Option(help="The total to spend at each site.")]
 Delta = Annotated[float, Option(help="Above 0, Gaussian noise is used where it is the quieter.")]
@@ -28,6 +28,22 @@ Settings = Annotated[
 Separator = Annotated[str | None, Option(help="Between cells. [default: from the header]")]
 Decimal = Annotated[str | None, Option(help="'.' or ','. [default: from the header]")]
 Encoding = Annotated[str | None, Option(help="Of a text file. [default: UTF-8]")]
+
+
+Privacy = Annotated[str, Option(metavar="NOTION", help="example, local or distributional.")]
+Person = Annotated[str | None, Option(metavar="COL", help="The column that says whose row it is.")]
+MaxRows = Annotated[int | None, Option(help="The most rows to use of each person.")]
+Neighbours = Annotated[
+    str | None, Option(help="add-remove (the default), or replace-one with a public row count.")
+]
+Randomiser = Annotated[str | None, Option(help="Under local privacy: auto or laplace.")]
+
+
+def notion(name: str, **given: Any) -> dict[str, Any]:
+    chosen = {key: value for key, value in given.items() if value is not None}
+    if name == "local" and "person" in chosen:
+        chosen.setdefault("entity", "person")
+    return {"notion": name} | chosen
 
 
 def open_sites(addresses: Sequence[str]) -> list["Oracle"]:

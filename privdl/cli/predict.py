@@ -24,7 +24,7 @@ def predict(
     """Score rows that you hold: a line of CSV for each. Needs no site."""
     from privdl.files.writing import replacing, spreadsheet_text
     from privdl.protocols import Model
-    from privdl.sites.table import read
+    from privdl.sites.intake import read
 
     model = Model.read(model_file)
     names = model.hypothesis.columns or model.table.features[:1]

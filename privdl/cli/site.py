@@ -25,6 +25,14 @@ def init(
     schema: options.SchemaFile,
     epsilon: Annotated[float, Option(help="The budget, for the site's whole life.")],
     delta: Annotated[float, Option(help="The budget's delta. 0 allows only Laplace noise.")] = 0,
+    privacy: options.Privacy = "example",
+    person: options.Person = None,
+    max_rows: options.MaxRows = None,
+    neighbours: options.Neighbours = None,
+    entity: Annotated[
+        str | None, Option(help="Under local privacy: site (default) or row.")
+    ] = None,
+    randomiser: options.Randomiser = None,
     composition: Annotated[str, Option(help="How plans add up: sum or tight.")] = "sum",
     name: Annotated[str | None, Option(help="[default: the folder's name]")] = None,
     separator: options.Separator = None,
@@ -41,6 +49,14 @@ def init(
         Schema.read(schema),
         Budget(epsilon, delta),
         name=name,
+        privacy=options.notion(
+            privacy,
+            person=person,
+            max_rows=max_rows,
+            neighbours=neighbours,
+            entity=entity,
+            randomiser=randomiser,
+        ),
         composition=composition,
         dialect=options.dialect(separator, decimal, encoding),
     )
@@ -86,23 +102,34 @@ def _show(site: "Site", json: bool) -> None:
             "delta": float(left.delta),
         },
     }
-    terms = {"site": site.name, "composition": ledger.terms.composition, **ledger.terms.privacy}
+    terms = {"site": site.name, "composition": ledger.terms.composition, **site.privacy_facts}
     if json:
         read = asdict(intake) | {"seal": site.seal()} if intake else {}
         return show_json(terms | amounts | {"receipt": ledger.head()} | read)
     if intake:
         say(f"Read {intake.rows:,} rows. These counts are not private: keep them with the data.")
+        if site.privacy.person:
+            say(f"Left out {intake.dropped:,} rows: beyond a person's cap, or with no person.")
         if intake.dialect.separator:
             marks = intake.dialect.separator, intake.dialect.notation.decimal
             say("Separator {!r}, decimal mark {!r}.".format(*marks))
         lines = [(name, t.clipped, t.missing, t.unknown) for name, t in intake.columns.items()]
         show_table(["column", "clipped", "missing", "unknown"], lines)
         say(f"Unknown values are held as missing.\nSeal of these rows: {site.seal()}\n")
-    say(", ".join(f"{key}: {value}" for key, value in terms.items() if value is not None))
+    say(f"{site.name}: {site.privacy.title}. Composition: {ledger.terms.composition}.")
+    say(" ".join([f"Protected: {site.privacy.protects}", *site.privacy.assumptions]))
+    sampled = site.privacy.notion == "distributional"
     lines_left = [
-        ("left, with Laplace noise", rounded_down(left.laplace_epsilon), 0),
+        (
+            "left, with Laplace noise",
+            rounded_down(left.laplace_epsilon),
+            rounded_down(left.delta) if sampled else 0,
+        ),
         ("left, with Gaussian noise", *map(rounded_down, (left.gaussian_epsilon, left.delta))),
     ]
     totals = [(name, *amounts[name].values()) for name in ("budget", "spent")]
-    show_table(["", "epsilon", "delta"], totals + lines_left[: 2 if site.budget.delta else 1])
+    show_table(
+        ["", "epsilon", "delta"],
+        totals + lines_left[: 2 if site.budget.delta and site.privacy.notion == "example" else 1],
+    )
     say(f"Receipt: {ledger.head()}")

@@ -18,7 +18,8 @@ from privdl.protocols.registry import protocol_named
 from privdl.queries import Oracle, Schema
 from privdl.queries.plan import Progress
 from privdl.sites import ExactSite, SimulatedSite
-from privdl.sites.table import PrivateTable, read
+from privdl.sites.intake import read
+from privdl.sites.table import PrivateTable
 
 NOT_PRIVATE = "A comparison reads raw rows and seeds its noise. It is not itself private."
 MAX_ALONE = 10  # Sites that learn alone; of more, the first ones stand for all.

@@ -76,9 +76,12 @@ class Released(_Dated):
     step: str
     query: str  # SHA-256 of the query's JSON.
     data: str
-    noise: NoiseKind
+    noise: (
+        NoiseKind | Literal["local"]
+    )  # A local report costs sensitivity / scale, as Laplace does.
     scale: float
     sensitivity: int
+    entities: tuple[int, int] | None = None  # The range that answered, if the plan divides them.
     used: int  # Of the plan, this step included, in parts of WHOLE.
 
 

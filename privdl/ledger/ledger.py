@@ -1,23 +1,22 @@
 """One site's append-only ledger. A charge is committed before its answer is computed."""
 
-import math
 import secrets
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import JsonValue, ValidationError
 
-from privdl.accounting.admission import RULES, Left, Spent
+from privdl.accounting.admission import RULES, Left, Spent, SumRule
 from privdl.accounting.budget import Budget, Charge, NoiseKind
 from privdl.errors import BudgetExceeded, InputError, LedgerError
 from privdl.ledger.entries import (
     ENTRY,
     VERSION,
-    WHOLE,
     Cancelled,
     Entry,
     Loaded,
@@ -26,8 +25,10 @@ from privdl.ledger.entries import (
     Reserved,
     link,
 )
+from privdl.ledger.shares import allot, same_request
 from privdl.ledger.storage import FileStorage, MemoryStorage, Storage, transaction
 from privdl_mechanisms import Mechanism
+from privdl_mechanisms.local import LocalRound
 
 # Every look-up is by index, so a charge costs the same however long the ledger is.
 _TABLES = (
@@ -117,10 +118,11 @@ class Ledger:
         wanted: Budget,
         noise: NoiseKind,
         allowance: Budget | None = None,
+        entities: int = 0,
     ) -> Charge:
         """What `reserve` would charge now. Writes nothing."""
         with self._transaction(write=False) as db:
-            return self._admit(db, plan, analyst, wanted, noise, allowance)[0]
+            return self._admit(db, plan, analyst, wanted, noise, allowance, entities)[0]
 
     def reserve(
         self,
@@ -129,11 +131,15 @@ class Ledger:
         wanted: Budget,
         noise: NoiseKind,
         allowance: Budget | None = None,
+        entities: int = 0,
         purpose: str = "",
     ) -> Charge:
-        """Charge a whole plan, or raise BudgetExceeded. Reserving the same plan again is free."""
+        """Charge a whole plan, or raise BudgetExceeded. Reserving the same plan again is free.
+
+        `allowance` caps the sum of this analyst's plans.
+        """
         with self._transaction(write=True) as db:
-            charge, spent = self._admit(db, plan, analyst, wanted, noise, allowance)
+            charge, spent = self._admit(db, plan, analyst, wanted, noise, allowance, entities)
             if spent is not None:
                 epsilon, delta = _own(db, analyst)
                 own = epsilon + charge.epsilon, delta + charge.delta
@@ -151,6 +157,11 @@ class Ledger:
                 own = epsilon - reserved.charge.epsilon, delta - reserved.charge.delta
                 _append(db, Cancelled(plan=plan, analyst=analyst, spent=spent, own=own))
 
+    def charge(self, plan: str, analyst: str) -> Charge:
+        """What a reserved plan holds."""
+        with self._transaction(write=False) as db:
+            return _reserved(db, plan, analyst).charge
+
     def release(
         self,
         plan: str,
@@ -159,12 +170,14 @@ class Ledger:
         *,
         query: str,
         data: str,
-        mechanism: Mechanism,
-        compute: Callable[[], str],
+        mechanism: Mechanism | LocalRound,
+        compute: Callable[[Released], str],
+        charge: Charge | None = None,
     ) -> str:
         """Commit a step's charge, compute its answer, store it, and return what is stored.
 
-        A repeat of the same request gets the stored answer free.
+        A repeat of the same request gets the stored answer free. `charge` is what the noise was
+        sized for, in case the plan has since been cancelled and reserved anew.
         """
         facts: dict[str, Any] = {
             "query": link("", query),
@@ -173,24 +186,22 @@ class Ledger:
             "sensitivity": mechanism.sensitivity,
         }
         with self._transaction(write=True) as db:
-            reserved = _reservation(db, plan, analyst)
-            if reserved is None or reserved.charge.noise != mechanism.kind:
-                raise InputError(f"No {mechanism.kind} plan {plan!r} is reserved.")
-            earlier = _entry(db, Released, "plan = ? AND step = ?", (plan, step))
-            if earlier is None:
-                last = _latest(db, Released, plan)
-                used = math.ceil(mechanism.cost / reserved.charge.total * WHOLE)
-                used += last.used if last else 0
-                if used > WHOLE:
-                    raise BudgetExceeded(f"The shares of plan {plan!r} would add up to over 1.")
-                _append(db, Released(plan=plan, step=step, data=data, used=used, **facts))
-            elif any(getattr(earlier, name) != value for name, value in facts.items()):
-                raise InputError(f"Step {step} of plan {plan!r} was another query. Start anew.")
-            elif earlier.data != data:
+            reserved = _reserved(db, plan, analyst)
+            if charge not in (None, reserved.charge):
+                raise InputError(f"Plan {plan!r} changed while this step was asked.")
+            last = _latest(db, Released, plan)
+            if last and last.data != data:
                 raise InputError(f"The data changed after plan {plan!r} began. Start anew.")
+            entry = _entry(db, Released, "plan = ? AND step = ?", (plan, step))
+            if entry is None:
+                used, entities = allot(reserved.charge, last, mechanism)
+                facts |= {"used": used, "entities": entities}
+                _append(db, entry := Released(plan=plan, step=step, data=data, **facts))
+            elif not same_request(entry, facts, mechanism):
+                raise InputError(f"Step {step} of plan {plan!r} was another query. Start anew.")
             elif (stored := _answer(db, plan, step)) is not None:
                 return stored
-        answer = compute()
+        answer = compute(entry)
         with self._transaction(write=True) as db:
             # Of two racing retries only the first draw is kept, and both return that one.
             row = (plan, step, query, answer)
@@ -241,6 +252,7 @@ class Ledger:
         wanted: Budget,
         noise: NoiseKind,
         allowance: Budget | None,
+        entities: int,
     ) -> tuple[Charge, Spent | None]:
         if reserved := _reservation(db, plan, analyst):
             if reserved.wanted != wanted:
@@ -249,9 +261,11 @@ class Ledger:
         try:
             whose = f"{self.terms.site}, {analyst}'s share"
             if allowance is not None:
-                RULES["sum"].admit(allowance, Spent(*_own(db, analyst)), wanted, noise)
+                plain = self._rule if isinstance(self._rule, SumRule) else SumRule()
+                plain.admit(allowance, Spent(*_own(db, analyst)), wanted, noise)
             whose = self.terms.site
-            return self._rule.admit(self.terms.budget, _spent(db), wanted, noise)
+            charge, spent = self._rule.admit(self.terms.budget, _spent(db), wanted, noise)
+            return replace(charge, entities=entities), spent
         except BudgetExceeded as refusal:
             raise BudgetExceeded(f"{whose}: {refusal}") from None
 
@@ -306,6 +320,12 @@ def _reservation(db: sqlite3.Connection, plan: str, analyst: str) -> Reserved | 
     reserved = _latest(db, Reserved, plan)
     if reserved and reserved.analyst != analyst:
         raise InputError(f"Plan {plan!r} belongs to another analyst.")
+    return reserved
+
+
+def _reserved(db: sqlite3.Connection, plan: str, analyst: str) -> Reserved:
+    if (reserved := _reservation(db, plan, analyst)) is None:
+        raise InputError(f"No plan {plan!r} is reserved.")
     return reserved
 
 

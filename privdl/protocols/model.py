@@ -99,10 +99,13 @@ class Guarantee(Strict):
         if not self.private:
             return "not private: exact or simulated sites"
         where = self.sites[0].site if len(self.sites) == 1 else f"each of {len(self.sites)} sites"
+        local = all(site.privacy.get("notion") == "local" for site in self.sites)
+        noise = "" if local else f"; {self.noise.title()} noise"
+        titles = dict.fromkeys(str(site.privacy.get("title")) for site in self.sites)
         most = "at most " if any(site.epsilon != self.epsilon for site in self.sites) else ""
         return (
             f"{most}epsilon {self.epsilon:g}, delta {self.delta:g} at {where} "
-            f"({self.noise.title()} noise)"
+            f"({'; '.join(titles)}{noise})"
         )
 
 

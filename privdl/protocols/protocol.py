@@ -7,6 +7,7 @@ from privdl.accounting.budget import Amount
 from privdl.errors import InputError, LedgerError, SiteUnavailable
 from privdl.protocols.model import Guarantee, Hypothesis, Model
 from privdl.queries import Between, Draw, Plan, Schema
+from privdl.queries.feasibility import refuse_noise
 from privdl.queries.plan import Epsilon, Order, Progress, Sites, federation
 from privdl.queries.schema import Strict
 
@@ -43,7 +44,7 @@ class Protocol(Strict):
         if not 0 <= holdout < 1:
             raise InputError(f"holdout must be a fraction from 0 to below 1, not {holdout}.")
         self.check(schema)
-        return Order.of(
+        order = Order.of(
             sites,
             epsilon,
             delta,
@@ -53,6 +54,8 @@ class Protocol(Strict):
             plan=resume,
             where=Between(Draw(), holdout) if holdout else None,
         )
+        refuse_noise(order)
+        return order
 
     def steps(self, schema: Schema) -> int:
         """About how many counts a fit is worth. With many, Gaussian noise is the quieter."""

@@ -29,6 +29,7 @@ from privdl.queries import (
     Sum,
 )
 from privdl.queries.answers import deviation, margin
+from privdl.queries.feasibility import refuse_noise
 from privdl.queries.filters import Where, column_named, condition
 from privdl.queries.plan import Epsilon, Order, Sites, federation
 
@@ -202,6 +203,7 @@ def ask_once(
     spending["purpose"] = spending.get("purpose") or name
     order = Order.of(sites, **spending)
     query.validate(order.sites[0].schema)
+    refuse_noise(order, query)
     with order.reserve() as plan:
         answer = plan.ask(query, 1.0)
     return answer, Guarantee.of(plan)

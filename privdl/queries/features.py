@@ -1,7 +1,7 @@
-"""The vector that a row contributes to a `Sum`, in blocks that are never built row by row.
+"""The vector that a row contributes to a `Sum`, in blocks.
 
-Every method takes `snap`, which puts features on the site's integer lattice (or, on the exact
-oracle, leaves them be), so that a norm is always that of the very numbers that are summed.
+A site's sums never build that vector. `snap` puts features on the site's integer lattice (or, on
+the exact oracle, leaves them be), so that a norm is always that of the very numbers summed.
 """
 
 from dataclasses import dataclass, field
@@ -56,6 +56,10 @@ class OneHot(Node):
         totals = np.bincount(self.cells.codes(rows), weights, self.size(rows.schema))
         return totals.astype(float) * snap.scale
 
+    def lines(self, rows: Rows) -> Floats:
+        """Each row's features in full, for entities that must randomise their own."""
+        return (self.cells.codes(rows)[:, None] == np.arange(self.size(rows.schema))).astype(float)
+
 
 @node
 class Table(Node):
@@ -86,6 +90,9 @@ class Table(Node):
     def total(self, rows: Rows, snap: Snap, weights: Floats) -> Floats:
         return np.bincount(self.cells.codes(rows), weights, len(self.table)) @ snap(self._array)
 
+    def lines(self, rows: Rows) -> Floats:
+        return self._array[self.cells.codes(rows)]
+
 
 @node
 class Value(Node):
@@ -105,6 +112,9 @@ class Value(Node):
 
     def total(self, rows: Rows, snap: Snap, weights: Floats) -> Floats:
         return np.array([np.einsum("i,i", weights, self._snapped(rows, snap))])
+
+    def lines(self, rows: Rows) -> Floats:
+        return self._snapped(rows, Snap())[:, None]
 
     def _snapped(self, rows: Rows, snap: Snap) -> Floats:
         return rows.keep(f"{self.key} {snap}", lambda: snap(self.of.values(rows)))

@@ -1,8 +1,9 @@
 """The one interface between a protocol and a site. Everything that crosses it is plain data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
@@ -25,6 +26,7 @@ class Request(Strict):
     noise: NoiseKind
     analyst: Annotated[str, Field(max_length=200)] = ""
     purpose: Annotated[str, Field(max_length=2000)] = ""
+    steps: Annotated[int, Field(ge=1, le=10**9)] = 1  # About how many counts the plan is worth.
     allowance: Budget | None = None  # The most that all of this analyst's plans may add up to.
     where: Scalar | None = None  # The rows that the plan's queries are to cover.
 
@@ -58,6 +60,13 @@ class Oracle(ABC):
     name: str
     schema: Schema
     remote: bool = False  # Whether its calls wait on a network, and so are best made side by side.
+
+    privacy_facts: Mapping[str, Any] = MappingProxyType({})  # As a grant's `privacy`.
+
+    @property
+    def public_size(self) -> int | None:
+        """The number of rows or entities, under a notion that makes it public."""
+        return self.privacy_facts.get("entities") or self.privacy_facts.get("rows")
 
     @property
     @abstractmethod

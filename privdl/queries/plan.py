@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from privdl.accounting.budget import SLACK, Amount, Budget, NoiseKind, quieter_noise
+from privdl.accounting.budget import SLACK, Amount, Budget, quieter_noise
 from privdl.errors import BudgetExceeded, InputError, PrivdlError, validating
 from privdl.queries.answers import Answer, deviation
 from privdl.queries.expressions import All, Scalar
@@ -55,6 +55,7 @@ class Order:
         budgets = [Budget(amount, delta) for amount in each]
         noise = quieter_noise(min(budgets, key=lambda budget: budget.epsilon), steps)
         common: dict[str, Any] = {"noise": noise, "analyst": analyst, "purpose": purpose}
+        common["steps"] = max(1, steps)
         if where is not None:
             where.validate(oracles[0].schema)
             common["where"] = where
@@ -65,16 +66,16 @@ class Order:
     def quote(self) -> list[Grant]:
         """What each site would charge, or the first refusal. Free."""
         grants = at_each(self.sites, lambda i: self.sites[i].quote(self.requests[i]))
-        if len({grant.charge.noise for grant in grants}) == 1:
+        if len({grant.charge.norm for grant in grants}) == 1:
             return grants
-        if self.requests[0].noise == "laplace":
+        if self.requests[0].noise == "laplace" and self.requests[0].steps == 1:
             raise InputError("The sites hold this plan with different noise. Start anew.")
         # One site can afford only Laplace noise, and all must clip in the same norm.
-        return self._with("laplace").quote()
+        return self._in_norm(1).quote()
 
     def reserve(self, progress: Progress | None = None) -> "Plan":
         """Charge every site, or none."""
-        order = self._with(self.quote()[0].charge.noise) if len(self.sites) > 1 else self
+        order = self._in_norm(self.quote()[0].charge.norm) if len(self.sites) > 1 else self
         held: dict[int, tuple[Oracle, Grant]] = {}
 
         def reserve_at(i: int) -> tuple[Oracle, Grant]:
@@ -87,9 +88,10 @@ class Order:
             _cancel(held.values())
             raise
 
-    def _with(self, noise: NoiseKind) -> "Order":
-        requests = (request.model_copy(update={"noise": noise}) for request in self.requests)
-        return Order(self.sites, tuple(requests))
+    def _in_norm(self, norm: int) -> "Order":
+        # Every site answers a plan of one Laplace step in L1.
+        update = {"noise": "laplace", "steps": 1} if norm == 1 else {}
+        return Order(self.sites, tuple(ask.model_copy(update=update) for ask in self.requests))
 
 
 @dataclass
@@ -109,7 +111,7 @@ class Plan:
     _steps: int = field(init=False, default=0)
 
     def __post_init__(self) -> None:
-        if len({grant.charge.noise for _, grant in self.members}) != 1:
+        if len({grant.charge.norm for _, grant in self.members}) != 1:
             raise BudgetExceeded("A site's budget changed while the plan was reserved. Try again.")
         self.schema = self.members[0][0].schema
         self._used = [0.0] * len(self.members)
@@ -126,8 +128,8 @@ class Plan:
 
     @property
     def norm(self) -> int:
-        """1 if rows are clipped in L1 and a share is of epsilon; 2 if in L2 and it is of mu²."""
-        return 1 if self.members[0][1].charge.noise == "laplace" else 2
+        """1 if rows are clipped in L1 and noise goes as 1/share; 2 if in L2, and as 1/√share."""
+        return self.members[0][1].charge.norm
 
     @property
     def left(self) -> float:

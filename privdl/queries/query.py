@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from privdl.errors import InputError
-from privdl.queries.expressions import Cells, Constant, Cross, Scalar
+from privdl.queries.expressions import Cells, Constant, Cross, Interval, Scalar
 from privdl.queries.features import Feature, OneHot, Snap
 from privdl.queries.nodes import MAX_CELLS, Node, node
 from privdl.queries.schema import Schema
@@ -31,6 +31,7 @@ class Lattice:
     norm: int
     bound: int
     unit: float
+    diameter: int  # The most that two rows' vectors, or a row's and zero, can be apart.
     snap: Snap = field(default_factory=Snap)  # Scales one counted row, or one feature.
 
 
@@ -60,11 +61,13 @@ class Counts(_Query):
     def lattice(self, schema: Schema, norm: int) -> Lattice:
         """A row adds to one cell of each partition."""
         count = len(self.partitions)
+        changed = sum(min(width, 2) for width in self.widths(schema))
         if norm == 1:
-            return Lattice(norm, count, 1.0)
+            return Lattice(norm, count, 1.0, changed)
         # Gaussian noise needs a fine lattice. The bound is the ceiling of the root.
         scale = 2**16
-        return Lattice(norm, math.isqrt(count * scale**2 - 1) + 1, 1 / scale, Snap(scale))
+        bound, diameter = (math.isqrt(cells * scale**2 - 1) + 1 for cells in (count, changed))
+        return Lattice(norm, bound, 1 / scale, diameter, Snap(scale))
 
 
 @node
@@ -107,7 +110,19 @@ class Sum(_Query):
         unit = 2.0 ** math.frexp(bound)[1] / MAX_BOUND
         whole = all(isinstance(feature, OneHot) for feature in self.features)
         snap = Snap(1.0 if whole else FEATURE_SCALE, MAX_BOUND)
-        return Lattice(norm, math.ceil(bound / unit), unit, snap)
+        steps = math.ceil(bound / unit)
+        one_sided = sum(self.widths(schema)) == 1 and self.extent(schema, norm)[0] == 0
+        return Lattice(norm, steps, unit, steps if one_sided else 2 * steps, snap)
+
+    def extent(self, schema: Schema, norm: int) -> Interval:
+        """Limits on each number of a row's vector. They include 0."""
+        longest = self.longest(schema, norm)
+        if not all(isinstance(feature, OneHot) for feature in self.features):
+            return -longest, longest
+        with np.errstate(all="ignore"):
+            ends = np.array([weight.interval(schema) for weight in self.weights])
+        ends = np.where(np.isnan(ends), [-longest, longest], ends).clip(-longest, longest)
+        return float(ends.min(initial=0)), float(ends.max(initial=0))
 
     def longest(self, schema: Schema, norm: int) -> float:
         """`bound`, or what the schema implies where that is less."""

@@ -1,7 +1,17 @@
 """The only code that holds private rows: reading, exact sums, and the oracles."""
 
 from privdl.sites.exact import ExactSite
+from privdl.sites.notions import Distributional, ExampleLevel, Local
+from privdl.sites.population import Population
 from privdl.sites.simulated import SimulatedSite
 from privdl.sites.site import Site
 
-__all__ = ["ExactSite", "SimulatedSite", "Site"]
+__all__ = [
+    "Distributional",
+    "ExactSite",
+    "ExampleLevel",
+    "Local",
+    "Population",
+    "SimulatedSite",
+    "Site",
+]

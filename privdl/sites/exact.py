@@ -44,8 +44,7 @@ class ExactSite(Oracle):
 
     def ask(self, grant: Grant, step: str, query: Query, share: float) -> Answer:
         query.validate(self.schema)
-        norm = 1 if grant.charge.noise == "laplace" else 2
-        total = self._table.total(lambda rows: exact_total(query, rows, norm))
+        total = self._table.total(lambda rows: exact_total(query, rows, grant.charge.norm))
         return Answer(total, (self.noise(grant, query, share),), tuple(query.widths(self.schema)))
 
     def receipt(self) -> str:

@@ -15,6 +15,7 @@ from pydantic import Field
 
 from privdl.errors import InputError, LedgerError, validating
 from privdl.files.tables import Dialect
+from privdl.queries.rows import PERSON
 from privdl.queries.schema import Schema, Strict
 from privdl.sites.table import PrivateTable
 
@@ -26,7 +27,7 @@ class Settings(Strict):
     version: Literal[1] = 1
     table: Schema
     dialect: Dialect
-    secret: str = Field(default_factory=lambda: secrets.token_hex(32), repr=False)
+    secret: str = Field(pattern="^[0-9a-f]{64}$", repr=False)
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,8 @@ class Folder:
                 place.mkdir()
                 for position, name in enumerate(table.schema.columns):
                     np.save(place / f"{position}.npy", table.columns[name], allow_pickle=False)
+                if PERSON in table.columns:
+                    np.save(place / "person.npy", table.columns[PERSON], allow_pickle=False)
                 for path in (*place.iterdir(), place, self.path):
                     _sync(path)
             except OSError:
@@ -80,18 +83,20 @@ class Folder:
                 raise
         return version
 
-    def read_rows(self, version: str, schema: Schema) -> PrivateTable:
+    def read_rows(self, version: str, schema: Schema, people: bool, salt: int) -> PrivateTable:
+        files: dict[str, object] = {name: i for i, name in enumerate(schema.columns)}
+        files |= {PERSON: "person"} if people else {}
         try:
             columns = {
-                name: np.asarray(np.load(self._rows(version) / f"{position}.npy", mmap_mode="r"))
-                for position, name in enumerate(schema.columns)
+                name: np.asarray(np.load(self._rows(version) / f"{file}.npy", mmap_mode="r"))
+                for name, file in files.items()
             }
         except (OSError, ValueError, EOFError):
             raise LedgerError(
                 "The site's stored rows cannot be read. Its custodian can load them again with "
                 "`privdl site update`."
             ) from None
-        return PrivateTable(schema, columns)
+        return PrivateTable(schema, columns, salt)
 
     def delete_rows(self, version: str) -> None:
         shutil.rmtree(self._rows(version), ignore_errors=True)

@@ -3,12 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from privdl.accounting.budget import Budget
 from privdl.queries.schema import Schema
 from privdl.sites.site import Site
-from privdl_mechanisms import Mechanism
 
 
 class SimulatedSite(Site):
@@ -17,8 +15,12 @@ class SimulatedSite(Site):
     private = False
 
     def __init__(self, data: Any, schema: Schema, budget: Budget, *, seed: Any, **terms: Any):
-        super().__init__(data, schema, budget, **terms)
         self._rng = np.random.default_rng(seed)
+        self._order = self._rng.bytes(8).hex()
+        super().__init__(data, schema, budget, **terms)
 
-    def _add_noise(self, mechanism: Mechanism, total: NDArray[np.int64]) -> NDArray[np.int64]:
-        return mechanism.simulate(total, self._rng)
+    def _new_secret(self) -> str:
+        return "0" * 64
+
+    def _turns(self, plan: str) -> str:
+        return self._order  # Plans have random ids, and a simulation must repeat.

@@ -22,6 +22,8 @@ def lattice_total(query: Query, rows: Rows, lattice: Lattice) -> Floats:
     features = _feature_powers(query, rows, snap, lattice.norm)
     # Truncate toward zero: rounding could push the row past its bound.
     weights = np.trunc(_shrink(weights, features, limit, lattice.norm).clip(-MAX_BOUND, MAX_BOUND))
+    if lattice.diameter == lattice.bound:  # One number, promised never to be negative.
+        weights = weights.clip(min=0)
     # The guarantee rests on this test alone. The limit is at most 2^50, so a product within it
     # is exact, and one beyond it cannot round down to it.
     weights[:, ~(_powers(weights, lattice.norm) * features <= limit)] = 0
@@ -33,11 +35,23 @@ def exact_total(query: Query, rows: Rows, norm: int) -> Floats:
     """The same total in plain floating point, with no lattice: for the exact oracle."""
     if isinstance(query, Counts):
         return _counts(query, rows)
+    return _products(query, rows, Snap(), _clipped_weights(query, rows, norm))
+
+
+@np.errstate(all="ignore")
+def row_vectors(query: Sum, rows: Rows, norm: int) -> Floats:
+    """Each row's own vector, a line a row: for local randomisers, which enforce their own bound."""
+    features = np.hstack([feature.lines(rows) for feature in query.features])
+    vectors = np.hstack([line[:, None] * features for line in _clipped_weights(query, rows, norm)])
+    return Snap()(vectors)
+
+
+def _clipped_weights(query: Sum, rows: Rows, norm: int) -> Floats:
     weights = _weights(query, rows, Snap())
-    if query.bound is not None:
-        features = _feature_powers(query, rows, Snap(), norm)
-        weights = _shrink(weights, features, np.float64(query.bound) ** norm, norm)
-    return _products(query, rows, Snap(), weights)
+    if query.bound is None:
+        return weights
+    features = _feature_powers(query, rows, Snap(), norm)
+    return _shrink(weights, features, np.float64(query.bound) ** norm, norm)
 
 
 def _counts(query: Counts, rows: Rows) -> Floats:

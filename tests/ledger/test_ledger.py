@@ -19,7 +19,7 @@ def ledger(tmp_path):
     return Ledger.create(tmp_path / "ledger", "north", Budget(1, 1e-6), privacy={}, data="v1")
 
 
-def release(ledger, step="0", compute=lambda: "[1]", scale=4.0, **changes):
+def release(ledger, step="0", compute=lambda entry: "[1]", scale=4.0, **changes):
     request = {"query": "q", "data": "v1", "mechanism": DiscreteLaplace(scale, 1)} | changes
     return ledger.release("p", step, "ann", compute=compute, **request)
 
@@ -67,14 +67,14 @@ def test_steps_cannot_cost_more_than_their_plan(ledger):
 def test_the_charge_is_durable_before_the_answer_is_computed(ledger, tmp_path):
     ledger.reserve("p", "ann", Budget(0.25), "laplace")
 
-    def crash():
+    def crash(entry):
         assert '"released"' in Ledger.open(tmp_path / "ledger").records()[-1][0]
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         release(ledger, compute=crash)
-    assert release(ledger, compute=lambda: "[2]") == "[2]"
-    assert release(ledger, compute=lambda: "[3]") == "[2]"
+    assert release(ledger, compute=lambda entry: "[2]") == "[2]"
+    assert release(ledger, compute=lambda entry: "[3]") == "[2]"
 
 
 def test_only_the_same_request_is_replayed(ledger):

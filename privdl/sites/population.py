@@ -1,0 +1,44 @@
+"""Many locally private entities behind one oracle."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from privdl.accounting.budget import Budget
+from privdl.ledger.entries import ENTRY, Released
+from privdl.queries.expressions import Floats
+from privdl.queries.schema import Schema
+from privdl.sites.local import turn_order
+from privdl.sites.notions import Local
+from privdl.sites.site import Site
+
+
+class Population(Site):
+    """Each row, or each `person`, is a site of its own with this budget, under local privacy.
+
+    Every entity's report is drawn separately, from secure randomness. They are drawn in this one
+    process, though, so the guarantee is towards the analyst and not towards whoever holds `data`.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        schema: Schema,
+        budget: Budget,
+        *,
+        person: str | None = None,
+        randomiser: Literal["auto", "laplace"] = "auto",
+        name: str = "population",
+    ) -> None:
+        privacy = Local(entity="person" if person else "row", person=person, randomiser=randomiser)
+        super().__init__(data, schema, budget, name=name, privacy=privacy)
+
+    def spending(self) -> Floats:
+        """The epsilon of the reports that each entity has made, worked out from the ledger."""
+        assert isinstance(self.privacy, Local)
+        spent = np.zeros(self.privacy.entities)
+        for body, _ in self.ledger.records():
+            if isinstance(entry := ENTRY.validate_json(body), Released):
+                first, stop = entry.entities or (0, len(spent))
+                spent[turn_order(entry.plan, len(spent))[first:stop]] += 1 / entry.scale
+        return spent
