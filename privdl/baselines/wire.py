@@ -1,13 +1,12 @@
 """The baselines' messages. Each function returns what the other side decodes."""
 
-import base64
 import math
 from collections.abc import Iterable
 
 import numpy as np
 
 from privdl.baselines.parts import Array, Part
-from privdl.queries.meter import Meter
+from privdl.queries.meter import Meter, pack, unpack
 
 
 def send_examples(meter: Meter, x: Array, y: Array, copies: int = 1) -> Part:
@@ -24,10 +23,7 @@ def gather(meter: Meter, samples: Iterable[Part]) -> Part:
 
 
 def send_bits(meter: Meter, bits: Array) -> Array:
-    """A vector of bits, packed, as base64."""
-    text = meter.carry(base64.b64encode(np.packbits(bits).tobytes()).decode())
-    packed = np.frombuffer(base64.b64decode(text), np.uint8)
-    return np.unpackbits(packed, count=len(bits)).astype(bool)
+    return unpack(meter.carry(pack(bits, 2)), np.full(len(bits), 2)).astype(bool)
 
 
 def rounded(value: float) -> float:
