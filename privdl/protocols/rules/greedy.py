@@ -27,9 +27,11 @@ from privdl.queries.expressions import Floats
 class Tuning:
     class_share: float = 0.01
     exit_share: float = 0.05
-    first_share: float = 0.4  # Of the rest, at least, for the first count, which is of all columns.
+    first_share: float = 0.5  # Of the rest, at least, for the first count, which is of all columns.
     rounds: float = 0.3  # Times the root of the signal.
     width: float = 400  # The signal at which a round counts as many columns as there are rounds.
+    haste: float = 1.5
+    rival: float = 0.0
     least_width: int = 3
     purity: tuple[float, float] = (2.0, 0.0)  # At the first rule, and at the last.
 
@@ -48,16 +50,20 @@ class DecisionList(Protocol):
         sizes, _ = class_sizes(plan, TUNING.class_share)
         axes = cut_columns(plan, sizes.sum())
         tables = [LabelTable(axis, sizes.sum()) for axis in axes]
-        schedule = self._schedule(plan, signal(plan, sizes.sum()), len(axes))
+        first_share, rounds, width = self._schedule(signal(plan, sizes.sum()), len(axes))
+        left = first = _recount(plan, tables, [], first_share * (plan.left - TUNING.exit_share))
         rules: list[Candidate] = []
-        left, first = sizes, sizes
         while len(rules) < self.max_rules:
             purity = float(np.interp(len(rules), [0, self.max_rules], TUNING.purity))
-            if schedule:
-                width, share = schedule.pop(0)
-                chosen = sorted(tables, key=lambda table: -table.promise(left, purity))[:width]
+            if rounds:
+                promise = np.array([table.promise(left, purity) for table in tables])
+                ranked = np.argsort(-promise, kind="stable")[:width]
+                if width < len(tables) and promise.max() > 0:
+                    ranked = ranked[promise[ranked] >= TUNING.rival * promise.max()]
+                chosen = [tables[i] for i in ranked]
+                share = (plan.left - TUNING.exit_share) * TUNING.haste / (rounds - 1 + TUNING.haste)
                 left = _recount(plan, chosen, [rule.condition for rule in rules], share)
-                first = first if rules else left
+                rounds -= 1
             best = max((table.best(left, purity) for table in tables), key=lambda rule: rule.score)
             if best.score > 0:
                 rules.append(best)
@@ -65,19 +71,15 @@ class DecisionList(Protocol):
                 for table in tables:
                     table.remove(best.condition, rest / left)
                 left = rest
-            elif not schedule or not plan.sd(Counts(), 1):
+            elif not rounds or not plan.sd(Counts(), 1):
                 break
         return _label(plan, _joined(rules), first)
 
-    def _schedule(self, plan: Plan, signal: float, columns: int) -> list[tuple[int, float]]:
-        """For each round, the number of columns to count and the share to spend."""
+    def _schedule(self, signal: float, columns: int) -> tuple[float, int, int]:
+        """The first count's share, the number of recounts, and the columns in each."""
         rounds = round(np.clip(TUNING.rounds * signal**0.5, 1, self.max_rules))
-        width = round(
-            min(max(columns * signal / TUNING.width / rounds, TUNING.least_width), columns)
-        )
-        budget = plan.left - TUNING.exit_share
-        first = max(TUNING.first_share if width < columns else 0, 1 / (rounds + 1))
-        return [(columns, budget * first)] + [(width, budget * (1 - first) / rounds)] * rounds
+        width = min(max(columns * signal / TUNING.width / rounds, TUNING.least_width), columns)
+        return max(TUNING.first_share * (1 - width / columns), 1 / (rounds + 2)), rounds, round(width)
 
 
 def _recount(

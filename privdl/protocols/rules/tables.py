@@ -12,7 +12,7 @@ from privdl.queries.expressions import Floats
 class Tuning:
     drift: float = 0.5  # How unevenly a rule on one column may thin the cells of another.
     caution: float = 1.0  # In sds, taken off a rule's gain.
-    visible: float = 1.0  # In sds: a category with fewer rows joins no rule.
+    visible: float = 0.0  # In sds: a category with fewer rows joins no rule.
 
 
 TUNING = Tuning()
