@@ -18,6 +18,11 @@ def compare(
     epsilon: Annotated[list[float], Option(help="Each site's epsilon. Repeats.")],
     protocol: Annotated[list[str] | None, Option(help="Repeats. [default: boosting]")] = None,
     delta: options.Delta = 0,
+    privacy: options.Privacy = "example",
+    person: options.Person = None,
+    max_rows: options.MaxRows = None,
+    neighbours: options.Neighbours = None,
+    randomiser: options.Randomiser = None,
     sites: Annotated[int | None, Option(help="Deal one file's rows to so many sites.")] = None,
     runs: Annotated[int, Option(help="Private fits for each protocol and epsilon.")] = 5,
     seed: int = 0,
@@ -30,6 +35,7 @@ def compare(
     json: options.Json = False,
 ) -> None:
     """Private against non-private accuracy. Reads raw rows."""
+    from privdl.baselines import COMPARABLE
     from privdl.compare import comparison
     from privdl.compare.page import page
     from privdl.files.writing import replacing
@@ -38,7 +44,8 @@ def compare(
 
     # A setting goes to each protocol that has it.
     chosen = options.settings(settings, family)
-    fields = {name: protocol_type(name).model_fields for name in protocol or ["boosting"]}
+    names = protocol or ["boosting"]
+    fields = {name: protocol_type(name).model_fields for name in names if name not in COMPARABLE}
     if unused := set(chosen).difference(*fields.values()):
         raise InputError(f"None of these protocols has the setting {min(unused)!r}.")
     learners = [
@@ -50,9 +57,16 @@ def compare(
             files,
             Schema.read(schema),
             test,
-            protocols=learners,
+            protocols=[*learners, *(name for name in names if name in COMPARABLE)],
             epsilons=epsilon,
             delta=delta,
+            privacy=options.notion(
+                privacy,
+                person=person,
+                max_rows=max_rows,
+                neighbours=neighbours,
+                randomiser=randomiser,
+            ),
             sites=sites,
             runs=runs,
             seed=seed,

@@ -1,24 +1,26 @@
 """Running protocols with and without noise, beside the references, and summarising the runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
-from os import PathLike
 from typing import Any
 
 import numpy as np
 
 from privdl.accounting.budget import Budget
-from privdl.compare.references import references
+from privdl.baselines import COMPARABLE
+from privdl.compare.dealing import deal, load, pool, simulate
+from privdl.compare.references import matrix, references
 from privdl.compare.scoring import labelled, scores, targets
 from privdl.errors import InputError
 from privdl.files.tables import Dialect
 from privdl.protocols import Protocol
 from privdl.protocols.registry import protocol_named
+from privdl.protocols.targets import binary_label
 from privdl.queries import Oracle, Schema
+from privdl.queries.expressions import Floats
 from privdl.queries.plan import Progress
-from privdl.sites import ExactSite, SimulatedSite
-from privdl.sites.intake import read
+from privdl.sites import ExactSite
+from privdl.sites.notions import Local, Notion, Privacy, notion_of
 from privdl.sites.table import PrivateTable
 
 NOT_PRIVATE = "A comparison reads raw rows and seeds its noise. It is not itself private."
@@ -31,7 +33,7 @@ class Result:
 
     Without privacy, `protocol` is a protocol's name for that protocol without noise, the name
     followed by "-alone" for one site learning by itself (the spread is then over sites),
-    "constant", "sklearn-linear" or "sklearn-boosting".
+    a baseline's name, "constant", "sklearn-linear" or "sklearn-boosting".
     """
 
     protocol: str
@@ -63,6 +65,20 @@ class Comparison:
 
         return pd.DataFrame(self.records())
 
+    def plot(self, metric: str | None = None) -> Any:
+        """A Matplotlib figure of `metric`, by default the first, against epsilon."""
+        from privdl.report.accuracy import plot_accuracy
+
+        if metric not in (None, *self.metrics):
+            raise InputError(f"metric must be one of {', '.join(self.metrics)}, not {metric!r}.")
+        return plot_accuracy(self.records(), metric or self.metrics[0])
+
+    def _repr_html_(self) -> str:
+        import pandas as pd
+
+        headings, lines = self.table()
+        return f"{pd.DataFrame(lines, columns=headings).to_html(index=False)}<p>{NOT_PRIVATE}</p>"
+
     def table(self) -> tuple[list[str], list[list[str]]]:
         """Headings and lines for people to read: a method a line."""
         lines: dict[tuple[Any, ...], list[str]] = {}
@@ -89,6 +105,7 @@ def compare(
     protocols: Sequence[str | Protocol] = ("boosting",),
     epsilons: Sequence[float],
     delta: float = 0.0,
+    privacy: Privacy = "example",
     sites: int | None = None,
     runs: int = 5,
     seed: int = 0,
@@ -98,76 +115,103 @@ def compare(
     """Score each protocol at each epsilon on `test`, beside the non-private alternatives.
 
     `data` is a list of tables, one a site, or one table whose rows are dealt at random to `sites`.
-    A table is a DataFrame or a path.
+    A table is a DataFrame or a path. Under local privacy and without `sites`, each row is a site.
+    `protocols` may also name the baselines that send raw examples, which are not private.
     """
-    learners = [protocol_named(p) if isinstance(p, str) else p for p in dict.fromkeys(protocols)]
+    baselines = [
+        name
+        for name in dict.fromkeys(p for p in protocols if isinstance(p, str))
+        if name in COMPARABLE
+    ]
+    chosen = (
+        protocol_named(p) if isinstance(p, str) else p for p in protocols if p not in baselines
+    )
+    learners = list({learner.name: learner for learner in chosen}.values())
+    if len(learners) + len(baselines) < len(set(map(repr, protocols))):
+        raise InputError("Results go by a protocol's name, so give each protocol once.")
     budgets = list(dict.fromkeys(Budget(epsilon, delta) for epsilon in epsilons))
-    if not (learners and budgets and 1 <= runs <= 10_000 and seed >= 0):
+    if not (protocols and budgets and 1 <= runs <= 10_000 and seed >= 0):
         raise InputError("Give a protocol, an epsilon, 1 to 10,000 runs and a seed of 0 or more.")
     for learner in learners:
         learner.check(schema)
-    rng = np.random.default_rng(seed)
-    load = partial(_load, schema=schema, dialect=dialect)
-    tables = _deal([load(d) for d in (data if isinstance(data, list) else [data])], sites, rng)
-    test = labelled(load(test))
-    pooled = labelled(_pool(tables))
-    if not (test.size and pooled.size):
-        raise InputError(f"No {'training' if test.size else 'test'} row has a {schema.target!r}.")
+    if baselines:
+        binary_label(schema)
+    notion, rng = notion_of(privacy), np.random.default_rng(seed)
+    if isinstance(notion, Local) and notion.entity == "site" and sites is None:
+        notion = notion.model_copy(update={"entity": "row"})
+    given = data if isinstance(data, list | tuple) else [data]
+    tables = deal([load(part, schema, dialect, notion.person) for part in given], sites, rng)
+    trial = _Trial(tables, labelled(load(test, schema, dialect, None)), notion, runs, rng)
 
-    def fit(learner: Protocol, oracles: Sequence[Oracle], budget: Budget) -> _Run:
-        model = learner.fit(oracles, budget.epsilon, budget.delta)
-        expected = model.hypothesis.expected(schema, test.columns, test.size)
-        return _Run(scores(schema, targets(test), expected), model.rounds, model.bits)
-
-    results: list[Result] = []
-    stages = len(learners) * (len(budgets) + 1) + 1
-    done = iter(np.arange(1, stages + 1) / stages)
-    tell = progress or (lambda fraction: None)
+    stages: list[Iterable[Result]] = []
     for learner in learners:
-        for budget in budgets:
-            noisy = (
-                [SimulatedSite(table, schema, budget, seed=rng.spawn(1)[0]) for table in tables]
-                for _ in range(runs)
-            )
-            fits = [fit(learner, oracles, budget) for oracles in noisy]
-            results += _summary(learner.name, fits, len(tables), budget)
-            tell(next(done))
-        exact = [ExactSite(table, schema) for table in tables]
-        results += _summary(learner.name, [fit(learner, exact, budgets[0])], len(tables))
-        if len(tables) > 1:
-            alone = [_Run(fit(learner, [s], budgets[0]).scores) for s in exact[:MAX_ALONE]]
-            results += _summary(f"{learner.name}-alone", alone, 1)
-        tell(next(done))
-    for name, expected in references(pooled, test):
-        results += _summary(name, [_Run(scores(schema, targets(test), expected))], 1)
-    tell(1.0)
+        stages += [trial.private(learner, budget) for budget in budgets]
+        stages.append(trial.exact(learner, budgets[0]))
+    stages += [*map(trial.baseline, baselines), trial.references()]
+    results: list[Result] = []
+    for done, stage in enumerate(stages, 1):
+        results += stage
+        if progress:
+            progress(done / len(stages))
     return Comparison(tuple(results), runs)
 
 
-def _load(data: Any, schema: Schema, dialect: Dialect | None) -> PrivateTable:
-    parsed, intake = read(data, schema, dialect=dialect)
-    intake.warn(str(data) if isinstance(data, str | PathLike) else "a table")
-    return PrivateTable(schema, parsed.columns)
+@dataclass(frozen=True)
+class _Trial:
+    """The ways to learn from some sites' tables. Each gives its results when they are asked for."""
 
+    tables: list[PrivateTable]
+    test: PrivateTable
+    notion: Notion
+    runs: int
+    rng: np.random.Generator
 
-def _deal(
-    tables: list[PrivateTable], sites: int | None, rng: np.random.Generator
-) -> list[PrivateTable]:
-    if tables and sites in (None, len(tables)):
-        return tables
-    if len(tables) != 1 or sites is None or not 1 <= sites <= tables[0].size:
-        raise InputError("Give a table a site, or one table with at least as many rows as sites.")
-    return [tables[0].take(rows) for rows in np.array_split(rng.permutation(tables[0].size), sites)]
+    def __post_init__(self) -> None:
+        if not (self.test.size and any(labelled(table).size for table in self.tables)):
+            which = "training" if self.test.size else "test"
+            raise InputError(f"No {which} row has a value of {self.test.schema.target!r}.")
 
+    def private(self, learner: Protocol, budget: Budget) -> Iterator[Result]:
+        fits = []
+        for _ in range(self.runs):
+            oracles = simulate(self.tables, self.notion, budget, self.rng)
+            fits.append(self._fit(learner, oracles, budget))
+        sites = sum(oracle.privacy_facts.get("entities", 1) for oracle in oracles)
+        yield from _summary(learner.name, fits, sites, budget, self.notion.notion)
 
-def _pool(tables: Sequence[PrivateTable]) -> PrivateTable:
-    names = tables[0].columns
-    columns = {name: np.concatenate([table.columns[name] for table in tables]) for name in names}
-    return PrivateTable(tables[0].schema, columns)
+    def exact(self, learner: Protocol, budget: Budget) -> Iterator[Result]:
+        sites = [ExactSite(table, table.schema) for table in self.tables]
+        yield from _summary(learner.name, [self._fit(learner, sites, budget)], len(sites))
+        if len(sites) > 1:
+            alone = [_Run(self._fit(learner, [site], budget).scores) for site in sites[:MAX_ALONE]]
+            yield from _summary(f"{learner.name}-alone", alone, 1)
+
+    def baseline(self, name: str) -> Iterator[Result]:
+        parts = [(matrix(table), targets(table)) for table in map(labelled, self.tables)]
+        fits = (COMPARABLE[name](parts, self.rng) for _ in range(self.runs))
+        runs = [
+            _Run(
+                self._scores(fit.predict_proba(matrix(self.test))), fit.meter.rounds, fit.meter.bits
+            )
+            for fit in fits
+        ]
+        yield from _summary(name, runs, len(parts))
+
+    def references(self) -> Iterator[Result]:
+        for name, expected in references(labelled(pool(self.tables)), self.test):
+            yield from _summary(name, [_Run(self._scores(expected))], 1)
+
+    def _fit(self, learner: Protocol, oracles: Sequence[Oracle], budget: Budget) -> _Run:
+        model, test = learner.fit(oracles, budget.epsilon, budget.delta), self.test
+        expected = model.hypothesis.expected(test.schema, test.columns, test.size)
+        return _Run(self._scores(expected), model.rounds, model.bits)
+
+    def _scores(self, expected: Floats) -> dict[str, float]:
+        return scores(self.test.schema, targets(self.test), expected)
 
 
 def _summary(
-    name: str, runs: Sequence[_Run], sites: int, budget: Budget | None = None
+    name: str, runs: Sequence[_Run], sites: int, budget: Budget | None = None, privacy: str = "none"
 ) -> Iterator[Result]:
     sent = [(run.rounds, run.bits) for run in runs if run.rounds is not None]
     rounds, bits = np.mean(np.array(sent), axis=0).tolist() if sent else (None, None)
@@ -175,7 +219,7 @@ def _summary(
         values = [run.scores[metric] for run in runs]
         yield Result(
             protocol=name,
-            privacy="example" if budget else "none",
+            privacy=privacy,
             epsilon=float(budget.epsilon) if budget else None,
             delta=float(budget.delta) if budget else None,
             sites=sites,

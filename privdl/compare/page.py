@@ -3,13 +3,12 @@
 from typing import Any
 
 from privdl.compare.comparison import NOT_PRIVATE, Comparison
-from privdl.report.accuracy import plot_accuracy
 from privdl.report.page import render
 
 
 def page_context(comparison: Comparison) -> dict[str, Any]:
     """What the template `comparison_section.html` needs."""
-    plots = [plot_accuracy(comparison.records(), metric) for metric in comparison.metrics[:2]]
+    plots = [comparison.plot(metric) for metric in comparison.metrics[:2]]
     return {"comparison": comparison, "not_private": NOT_PRIVATE, "accuracy_plots": plots}
 
 

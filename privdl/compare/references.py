@@ -39,13 +39,13 @@ def references(train: PrivateTable, test: PrivateTable) -> Iterator[tuple[str, F
     if len(np.unique(y)) > 1:
         models["sklearn-linear"] = pipeline.make_pipeline(encode, linear)
         models["sklearn-boosting"] = trees(categorical_features=few, random_state=0)
-    x, x_test = _matrix(train), _matrix(test)
+    x, x_test = matrix(train), matrix(test)
     x[:, np.isnan(x).all(axis=0)] = 0  # Trees cannot bin a column with no values.
     for name, model in models.items():
         yield name, _expected(model.fit(x, y), x_test, classes)
 
 
-def _matrix(table: PrivateTable) -> Floats:
+def matrix(table: PrivateTable) -> Floats:
     return np.column_stack([table.columns[name] for name in table.schema.features]).astype(float)
 
 

@@ -1,6 +1,7 @@
 """Counts, sums, means, histograms and cross-tables. `epsilon` is each site's total for the call."""
 
 import builtins
+import html
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product
@@ -72,6 +73,10 @@ class Statistic:
         import pandas as pd
 
         return pd.DataFrame(self.records(confidence))
+
+    def _repr_html_(self) -> str:
+        caption = f"{self.name}, with 95% intervals for the noise. Spent: {self.guarantee}."
+        return f"{self.to_frame().to_html(index=False)}<p>{html.escape(caption)}</p>"
 
     def __repr__(self) -> str:
         low, high = self.interval()

@@ -98,7 +98,7 @@ def test_a_heading_that_may_mean_count_is_refused(tmp_path, heading):
         ("pure,1,N/A", "count must be a number"),
         ("pure,1,10.000", "could be in thousands"),
         ("pure,1,-2", "count must be"),
-        ("Total,1,2", "unknown mechanism 'Total'"),
+        ("Other,1,2", "unknown mechanism 'Other'"),
         (",1,2", "mechanism is missing"),
     ],
 )

@@ -1,0 +1,61 @@
+"""Turning raw tables into simulated sites."""
+
+from collections.abc import Sequence
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from privdl.accounting.budget import Budget
+from privdl.errors import InputError
+from privdl.files.tables import Dialect
+from privdl.queries import Schema
+from privdl.queries.rows import PERSON
+from privdl.sites import Local, SimulatedSite
+from privdl.sites.intake import read
+from privdl.sites.notions import Notion
+from privdl.sites.table import PrivateTable
+
+
+def load(data: Any, schema: Schema, dialect: Dialect | None, person: str | None) -> PrivateTable:
+    parsed, intake = read(data, schema, dialect=dialect, person=person)
+    intake.warn(str(data) if isinstance(data, str | PathLike) else "a table")
+    return PrivateTable(schema, parsed.columns)
+
+
+def deal(
+    tables: list[PrivateTable], sites: int | None, rng: np.random.Generator
+) -> list[PrivateTable]:
+    """The tables as they are, or one table's rows at random. A person's rows stay together."""
+    if tables and sites in (None, len(tables)):
+        return tables
+    if len(tables) != 1 or sites is None or not 1 <= sites <= tables[0].size:
+        raise InputError("Give a table a site, or one table with at least as many rows as sites.")
+    (table,) = tables
+    people = np.unique(table.columns.get(PERSON, np.arange(table.size)), return_inverse=True)[1]
+    places = (rng.permutation(people.max() + 1) % sites)[people]
+    cuts = np.cumsum(np.bincount(places, minlength=sites))[:-1]
+    return [table.take(rows) for rows in np.split(np.argsort(places, kind="stable"), cuts)]
+
+
+def pool(tables: Sequence[PrivateTable]) -> PrivateTable:
+    names = tables[0].columns
+    columns = {name: np.concatenate([table.columns[name] for table in tables]) for name in names}
+    return PrivateTable(tables[0].schema, columns)
+
+
+def simulate(
+    tables: Sequence[PrivateTable], notion: Notion, budget: Budget, rng: np.random.Generator
+) -> list[SimulatedSite]:
+    """An oracle for each table; or, where each is one locally private entity, one for all."""
+    if isinstance(notion, Local) and notion.entity == "site":
+        if not all(table.size for table in tables):
+            raise InputError("To compare locally private sites, give each at least one row.")
+        owners = np.repeat(np.arange(1, len(tables) + 1), [table.size for table in tables])
+        columns = {**pool(tables).columns, PERSON: owners.astype(np.uint64)}
+        tables = [PrivateTable(tables[0].schema, columns)]
+        notion = notion.model_copy(update={"entity": "person", "person": "site"})
+    return [
+        SimulatedSite(table, table.schema, budget, seed=rng.spawn(1)[0], privacy=notion)
+        for table in tables
+    ]
