@@ -5,6 +5,7 @@ python benchmarks/remote.py fuzz   # schemathesis on the wire format. Needs the 
 """
 
 import argparse
+import copy
 import statistics
 import subprocess
 import sys
@@ -61,6 +62,25 @@ def timing(stack):
         print(f"| {name} | {near:.1f} | {far:.1f} | {far / near:.2f} |")
 
 
+def tailored(document, columns, nested):
+    """The site's OpenAPI document, with its real column names so that queries get evaluated.
+
+    schemathesis mutates a schema by walking every path in it, which does not end in useful time
+    on nested expressions. So invalid bodies are drawn from expressions of one level.
+    """
+    document = copy.deepcopy(document)
+    for name, part in document["components"]["schemas"].items():
+        fields = part.get("properties", {})
+        if "column" in fields:
+            fields["column"] = {"type": "string", "enum": columns}
+        if "kind" in fields:
+            part["required"] = sorted({"kind", *part.get("required", ())})
+            for field in fields:
+                if not nested and name not in ("Counts", "Sum") and "$ref" in str(fields[field]):
+                    fields[field] = {}
+    return document
+
+
 def fuzz(stack, examples):
     import requests
     import schemathesis
@@ -68,31 +88,31 @@ def fuzz(stack, examples):
 
     ((_, url, token),) = serve(stack, 1, "--limit", "rate=100000")
     headers = {"Authorization": f"Bearer {token}"}
-    api = schemathesis.openapi.from_url(f"{url}/openapi.json", headers=headers)
     session = stack.enter_context(requests.Session())
     session.trust_env = False
+    document = session.get(f"{url}/openapi.json", headers=headers).json()
+    columns = list(connect(url, token).schema.columns)
     terms = {"plan": "fuzz", "budget": {"epsilon": 1000}, "noise": "laplace"}
     codes = Counter()
 
     def send(case):
-        reply = case.call(headers=headers, session=session)
-        codes[reply.status_code] += 1
-        if reply.status_code >= 500:
-            print(case.path, case.body)
+        codes[case.call(url, headers=headers, session=session).status_code] += 1
         if isinstance(case.body, dict) and "terms" in case.body:
             # Random terms name no reserved plan, so send the rest again under one that is.
             held = terms | {"plan": f"fuzz{codes.total()}"}
             session.post(f"{url}/v1/reserve", json=held, headers=headers).raise_for_status()
             case.body = case.body | {"terms": held}
-            codes[case.call(headers=headers, session=session).status_code] += 1
+            codes[case.call(url, headers=headers, session=session).status_code] += 1
 
     quiet = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
     bounded = settings(max_examples=examples, derandomize=True, phases=[Phase.generate], **quiet)
-    for operation in api.get_all_operations():
-        modes = schemathesis.GenerationMode if operation.ok().body else [None]
-        for mode in modes:
-            cases = operation.ok().as_strategy(**({"generation_mode": mode} if mode else {}))
-            bounded(given(cases)(send))()
+    for mode in schemathesis.GenerationMode:
+        valid = mode == schemathesis.GenerationMode.POSITIVE
+        api = schemathesis.openapi.from_dict(tailored(document, columns, nested=valid))
+        for operation in (found.ok() for found in api.get_all_operations()):
+            if valid or operation.body:
+                bounded(given(operation.as_strategy(generation_mode=mode))(send))()
+                print(mode.value, operation.label, file=sys.stderr)
     print(f"{codes.total()} requests, by status: {dict(sorted(codes.items()))}")
     sys.exit(max(codes) >= 500)
 
