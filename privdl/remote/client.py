@@ -12,7 +12,7 @@ from privdl.queries.schema import Strict
 from privdl.remote import wire
 from privdl.remote.credentials import address, credential
 from privdl.remote.extra import require
-from privdl.sites.notions import ExampleLevel
+from privdl.sites.notions import notion_of
 
 Line = Callable[[str, bytes | None], bytes]  # From a call's name and body to its reply.
 _M = TypeVar("_M", bound=Strict)
@@ -34,7 +34,8 @@ class RemoteSite(Oracle):
         self.name = url
         description = self._call("site", None, wire.Description)
         self.name, self.schema = description.site, description.table
-        self._identity = description.identity
+        self._identity, self.privacy_facts = description.identity, description.privacy
+        self.privacy = notion_of(description.privacy)
 
     @property
     def identity(self) -> str:
@@ -56,8 +57,7 @@ class RemoteSite(Oracle):
         self._call("cancel", wire.Cancel(plan=grant.plan), wire.Receipt)
 
     def noise(self, grant: Grant, query: Query, share: float) -> Noise:
-        notion = ExampleLevel.model_validate(grant.privacy)
-        return notion.step(self.schema, grant.charge, query, share).noise
+        return self.privacy.noise(self.schema, grant.charge, query, share)
 
     def ask(self, grant: Grant, step: str, query: Query, share: float) -> Answer:
         query.validate(self.schema)

@@ -28,9 +28,14 @@ class Service:
         self.workers = workers or Workers(limits)
 
     def describe(self, holder: Holder, _: None) -> wire.Description:
-        """The site's name and schema."""
+        """The site's name, schema and notion of privacy."""
         site = self._site
-        return wire.Description(site=site.name, identity=site.identity, table=site.schema)
+        return wire.Description(
+            site=site.name,
+            identity=site.identity,
+            table=site.schema,
+            privacy=dict(site.privacy_facts),
+        )
 
     def status(self, holder: Holder, _: None) -> wire.Status:
         """What is spent and what is left."""
@@ -38,7 +43,7 @@ class Service:
         (epsilon, delta), left = ledger.spent(), ledger.left()
         return wire.Status(
             site=self._site.name,
-            privacy=ledger.terms.privacy,
+            privacy=dict(self._site.privacy_facts),
             budget=wire.Amounts.of(ledger.terms.budget),
             spent=wire.Amounts(epsilon=float(epsilon), delta=float(delta)),
             left=wire.Amounts(epsilon=float(left.laplace_epsilon), delta=float(left.delta)),

@@ -52,11 +52,12 @@ class Terms(Strict):
     noise: NoiseKind
     purpose: Annotated[str, Field(max_length=2000)] = ""
     where: Scalar | None = None
+    steps: Annotated[int, Field(ge=1, le=10**9)] = 1
 
     @classmethod
     def of(cls, request: Request) -> "Terms":
-        same = {name: getattr(request, name) for name in ("plan", "noise", "purpose", "where")}
-        return cls(budget=Amounts.of(request.budget), **same)
+        same = {name: getattr(request, name) for name in cls.model_fields}
+        return cls.model_validate(same | {"budget": Amounts.of(request.budget)})
 
     def request(self, analyst: str, allowance: Budget | None) -> Request:
         known = {"budget": self.budget.budget(), "analyst": analyst, "allowance": allowance}
@@ -98,10 +99,11 @@ class Description(Strict):
     site: str
     identity: str
     table: Schema
+    privacy: dict[str, JsonValue]
 
 
 class Status(Strict):
-    """What a site has spent. It follows from the plans alone, never from the rows."""
+    """What a site has spent. It follows from the plans and the public terms alone."""
 
     site: str
     privacy: dict[str, JsonValue]

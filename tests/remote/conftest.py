@@ -39,10 +39,12 @@ def serve(tmp_path, frame, schema):
     numbers = itertools.count()
     with ExitStack() as stack:
 
-        def start(epsilon=1, rows=frame, command=COMMAND, listening=None, **limits):
+        def start(
+            epsilon=1, rows=frame, command=COMMAND, listening=None, privacy="example", **limits
+        ):
             folder, limits = tmp_path / f"site{next(numbers)}", Limits(**limits)
             budget = privdl.Budget(epsilon, 1e-5)
-            site = privdl.Site.create(folder, rows, schema, budget, name="north")
+            site = privdl.Site.create(folder, rows, schema, budget, name="north", privacy=privacy)
             service, tokens = Service(site, limits, Workers(limits, command)), Tokens(folder)
             url = stack.enter_context(Server(service, tokens, **listening or {})).url
             token = tokens.issue("ann")

@@ -11,24 +11,49 @@ import privdl
 from privdl.errors import BudgetExceeded, InputError, SiteUnavailable
 from privdl.protocols.registry import protocol_named
 from privdl.queries import Categories, Column, Counts, Sum
+from privdl.queries.oracle import Request
 from privdl.queries.plan import Order
 from privdl.remote import connect, extra, wire
 from privdl.remote.line import HttpLine
 
 
-@pytest.mark.parametrize("delta", [0, 1e-6])
-def test_answers_and_noise_are_those_of_the_site_itself(serve, delta):
-    north = serve()
+@pytest.mark.parametrize(
+    ("privacy", "delta"),
+    [
+        ("example", 0),
+        ("example", 1e-6),
+        ("local", 0),
+        ("distributional", 1e-6),
+        ({"notion": "example", "neighbours": "replace-one"}, 0),
+    ],
+)
+def test_answers_and_noise_are_those_of_the_site_itself(serve, privacy, delta):
+    north = serve(privacy=privacy)
     queries = Counts((Categories("ward"), Categories("sex"))), Sum((Column("age"),))
     found = []
     for site in (north.connect(), north.site):  # The second replays the first's stored answers.
         with Order.of(site, 0.5, delta, steps=500, plan="p", analyst="ann").reserve() as plan:
-            assert plan.norm == (2 if delta else 1)
             for query in queries:
                 sd, answer = plan.sd(query, 0.5), plan.ask(query, 0.5)
                 assert sd == answer.sd
-                found.append((answer.values.tolist(), answer.noises, answer.widths))
+                found.append(
+                    (answer.values.tolist(), answer.noises, answer.widths, site.public_size)
+                )
     assert found[:2] == found[2:]
+
+
+def test_the_wire_carries_all_of_a_request_but_what_the_token_decides():
+    assert Request.model_fields.keys() ^ wire.Terms.model_fields.keys() == {"analyst", "allowance"}
+
+
+def test_a_command_takes_an_address_where_it_takes_a_folder(serve, run, monkeypatch):
+    north = serve()
+    monkeypatch.setenv("PRIVDL_TOKEN", north.token)
+    # Noise of scale 2 passes 100 with chance exp(-50).
+    assert run(f"query {north.url} --count --epsilon 0.5 --json")["value"] == pytest.approx(
+        4000, abs=100
+    )
+    assert "north" in run(f"query {north.url} --count --epsilon 0.6", 3)
 
 
 def test_a_site_and_its_address_are_one_site(serve):
