@@ -1,0 +1,185 @@
+"""The product's own claims: every mechanism, every oracle and every installed protocol."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from privdl.accounting import Gaussian
+from privdl.accounting.budget import Budget
+from privdl.errors import InputError
+from privdl.protocols import Protocol, statistics
+from privdl.protocols.registry import protocols
+from privdl.queries import Categories, Column, Counts, Schema, Sum, Table, Value
+from privdl.queries.plan import Order
+from privdl.sites import SimulatedSite, Site
+from privdl.verify.neighbours import SCHEMAS, Neighbours, neighbours, table
+from privdl.verify.replaying import replay
+from privdl.verify.sampling import MIN_RUNS, sample
+from privdl.verify.verdict import Verdict
+from privdl_mechanisms import DiscreteGaussian, DiscreteLaplace, Mechanism, local
+from privdl_mechanisms.entropy import Entropy
+
+EPSILON = 1
+# Fits are replayed at a larger epsilon, at which learners go on to their later rounds.
+FIT_EPSILON, FIT_ROWS = 8, 600
+# A call of an oracle, and a fit, cost about this many draws of a mechanism.
+ORACLE_COST, FIT_COST = 50, 1000
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    run: Callable[..., Verdict]
+    cost: int = 0  # Of one sampled run. A replay has none, and takes no arguments.
+
+
+def suite(
+    only: str = "",
+    *,
+    runs: int = 100_000,
+    confidence: float = 0.95,
+    seed: int | None = None,
+    fits: bool = False,
+) -> Iterator[tuple[str, Verdict]]:
+    """Run each check whose name holds `only`. All hold together with chance `confidence`.
+
+    With a `seed`, seeded samplers stand in for the secure ones. `fits` adds the sampling of whole
+    fits, which is slow.
+    """
+    if not (runs >= MIN_RUNS and 0.5 <= confidence < 1 and (seed or 0) >= 0):
+        raise InputError(f"Give {MIN_RUNS} runs or more, a confidence such as 0.95, a seed >= 0.")
+    rng = None if seed is None else np.random.default_rng(seed)
+    every = (*_mechanisms(rng), *_oracles(rng), *_protocols(rng))
+    checks = [c for c in every if only in c.name and (fits or c.cost < FIT_COST)]
+    if not checks:
+        raise InputError(f"No check's name holds {only!r}. Try mechanism, oracle or protocol.")
+    each = 1 - (1 - confidence) / max(sum(check.cost > 0 for check in checks), 1)
+    for check in checks:
+        if check.cost:
+            yield check.name, check.run(runs=max(runs // check.cost, MIN_RUNS), confidence=each)
+        else:
+            yield check.name, check.run()
+
+
+def _mechanisms(rng: np.random.Generator | None) -> Iterator[Check]:
+    entropy = Entropy() if rng is None else Entropy(rng.bytes)
+
+    def central(mechanism: Mechanism, value: int, runs: int) -> Any:
+        values = np.full(runs, value)
+        return mechanism.add_noise(values) if rng is None else mechanism.simulate(values, rng)
+
+    def reports(randomiser: Any, value: Any, runs: int) -> Any:
+        return randomiser.reports(np.array([value] * runs), entropy)
+
+    def check(name: str, draw: Any, first: Any, second: Any, **claim: Any) -> Check:
+        claim = claim or {"epsilon": EPSILON}
+        return Check(f"mechanism/{name}", partial(sample, draw, first, second, batch=True, **claim), 1)
+
+    for name, size in (("laplace", 1), ("laplace-fine", 2**20)):
+        laplace = DiscreteLaplace.costing(Fraction(EPSILON), size)
+        yield check(name, partial(central, laplace), 0, size)
+    gaussian = DiscreteGaussian.costing(Fraction(1), 1000)
+    yield check("gaussian", partial(central, gaussian), 0, 1000, releases=[Gaussian(1, 1)])
+    randomisers = {
+        "randomized-response": (local.RandomizedResponse(EPSILON, 4), 0, 3),
+        "unary-encoding": (local.UnaryEncoding(EPSILON, 12), 0, 11),
+        "piecewise": (local.Piecewise(EPSILON), -1e9, 1.0),
+        "local-laplace": (local.LocalLaplace(EPSILON), [-1.0, 0.0], [1e9, 0.0]),
+    }
+    for name, (randomiser, first, second) in randomisers.items():
+        yield check(name, partial(reports, randomiser), first, second)
+    bit = partial(local.OneBit(EPSILON, 3).total, entropy=entropy)
+    ends = np.eye(3)[:1], -np.eye(3)[:1]
+    yield Check("mechanism/one-bit", partial(sample, bit, *ends, epsilon=EPSILON), 5)
+
+
+def _oracles(rng: np.random.Generator | None) -> Iterator[Check]:
+    schema = SCHEMAS["ill"]
+    for pair in neighbours(2, np.random.default_rng(0)):
+        for name, query in _QUERIES.items():
+            ask = partial(_ask, query, pair.delta)
+            yield Check(f"oracle/{pair.name}/{name}", partial(_sampled, ask, pair, schema, rng), ORACLE_COST)
+    for pair in neighbours(FIT_ROWS, np.random.default_rng(rng)):
+        analysis = partial(_statistics, pair.delta)
+        yield Check(f"oracle/{pair.name}/replay", partial(_replayed, analysis, pair, schema, rng))
+
+
+def _protocols(rng: np.random.Generator | None) -> Iterator[Check]:
+    pairs = list(neighbours(FIT_ROWS, np.random.default_rng(rng)))
+    few = next(neighbours(2, np.random.default_rng(0)))
+    for name, kind in protocols().items():
+        for target, schema in _learnable(protocol := kind()):
+            for pair in pairs:
+                fit = partial(_fit, protocol, pair.delta)
+                replayed = partial(_replayed, fit, pair, schema, rng)
+                yield Check(f"protocol/{name}/{target}/{pair.name}", replayed)
+            sampled = partial(_sampled, partial(_predict, protocol, few.second), few, schema, rng)
+            yield Check(f"protocol/{name}/{target}/sampled", sampled, FIT_COST)
+
+
+def _learnable(protocol: Protocol) -> list[tuple[str, Schema]]:
+    found = []
+    for target, schema in SCHEMAS.items():
+        with suppress(InputError):
+            protocol.check(schema)
+            found.append((target, schema))
+    if not found:
+        raise InputError(f"{protocol.name} takes none of the test schemas, so cannot be checked.")
+    return found
+
+
+_QUERIES: dict[str, Counts | Sum] = {
+    "counts": Counts((Categories("ward"), Categories("ill"))),
+    "sum": Sum((Column("age"),)),
+    "clipped": Sum(
+        (Column("change"),),
+        (Value(Column("age")), Table(Categories("ill"), ((1, math.pi), (-1, 0.3), (0, 0)))),
+        bound=7.3,
+    ),
+}
+
+
+def _ask(query: Counts | Sum, delta: float, site: Site) -> Any:
+    # Many steps, so that a delta buys Gaussian noise.
+    with Order.of(site, EPSILON, delta, steps=100).reserve() as plan:
+        return plan.ask(query, 1).values
+
+
+def _statistics(delta: float, sites: list[Site]) -> Any:
+    share = delta / 2
+    with Order.of(sites, FIT_EPSILON / 2, share, steps=100).reserve() as plan:
+        answers = [plan.ask(query, 1 / len(_QUERIES)).values for query in _QUERIES.values()]
+    return answers, statistics.mean(sites, "change", epsilon=FIT_EPSILON / 2, delta=share).value
+
+
+def _fit(protocol: Protocol, delta: float, sites: list[Site]) -> Any:
+    model = protocol.fit(sites, FIT_EPSILON, delta, holdout=0.1)
+    return model.hypothesis, model.rounds, model.bits
+
+
+def _predict(protocol: Protocol, rows: Any, site: Site) -> Any:
+    model = protocol.fit(site, EPSILON)
+    return model.predict_proba(rows)[:, -1] if model.classes else model.predict(rows)
+
+
+def _sampled(
+    call: Callable[[Site], Any], pair: Neighbours, schema: Schema, rng: Any, **test: Any
+) -> Verdict:
+    """Sample `call` on a new site each time, whose whole budget is the claim."""
+    new: Any = Site if rng is None else partial(SimulatedSite, seed=rng)
+    new = partial(new, schema=schema, budget=Budget(EPSILON, pair.delta), privacy=pair.privacy)
+    tables = (new(rows)._current()[1] for rows in (pair.first, pair.second))
+    return sample(lambda rows: call(new(rows)), *tables, epsilon=EPSILON, delta=pair.delta, **test)
+
+
+def _replayed(analysis: Any, pair: Neighbours, schema: Schema, rng: Any) -> Verdict:
+    rng = np.random.default_rng(rng)
+    terms = pair.first, pair.second, schema, Budget(FIT_EPSILON, pair.delta)
+    others, seed = [table(FIT_ROWS, rng)], int(rng.integers(2**32))
+    return replay(analysis, *terms, privacy=pair.privacy, others=others, seed=seed)
