@@ -63,7 +63,8 @@ def verify(
     if json:
         show_json({"violated": failed > 0, "checks": checks})
     elif len(checks) > 1:
-        say(f"{f'Violations found in {failed} of' if failed else 'No violation found in'} {len(checks)} checks.")
+        found = f"Violations found in {failed} of" if failed else "No violation found in"
+        say(f"{found} {len(checks)} checks.")
     raise Exit(1 if failed else 0)
 
 

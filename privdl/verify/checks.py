@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 
 from privdl.accounting import Gaussian
 from privdl.accounting.budget import Budget
+from privdl.accounting.gaussian import largest_mu
 from privdl.errors import InputError
 from privdl.protocols import Protocol, statistics
 from privdl.protocols.registry import protocols
@@ -29,7 +31,7 @@ EPSILON = 1
 # Fits are replayed at a larger epsilon, at which learners go on to their later rounds.
 FIT_EPSILON, FIT_ROWS = 8, 600
 # A call of an oracle, and a fit, cost about this many draws of a mechanism.
-ORACLE_COST, FIT_COST = 50, 1000
+ORACLE_COST, FIT_COST = 100, 1000
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def suite(
     seed: int | None = None,
     fits: bool = False,
 ) -> Iterator[tuple[str, Verdict]]:
-    """Run each check whose name holds `only`. All hold together with chance `confidence`.
+    """Run each check whose name holds the pattern `only`. True claims all pass with `confidence`.
 
     With a `seed`, seeded samplers stand in for the secure ones. `fits` adds the sampling of whole
     fits, which is slow.
@@ -56,7 +58,7 @@ def suite(
         raise InputError(f"Give {MIN_RUNS} runs or more, a confidence such as 0.95, a seed >= 0.")
     rng = None if seed is None else np.random.default_rng(seed)
     every = (*_mechanisms(rng), *_oracles(rng), *_protocols(rng))
-    checks = [c for c in every if only in c.name and (fits or c.cost < FIT_COST)]
+    checks = [c for c in every if fnmatch(c.name, f"*{only}*") and (fits or c.cost < FIT_COST)]
     if not checks:
         raise InputError(f"No check's name holds {only!r}. Try mechanism, oracle or protocol.")
     each = 1 - (1 - confidence) / max(sum(check.cost > 0 for check in checks), 1)
@@ -79,7 +81,9 @@ def _mechanisms(rng: np.random.Generator | None) -> Iterator[Check]:
 
     def check(name: str, draw: Any, first: Any, second: Any, **claim: Any) -> Check:
         claim = claim or {"epsilon": EPSILON}
-        return Check(f"mechanism/{name}", partial(sample, draw, first, second, batch=True, **claim), 1)
+        return Check(
+            f"mechanism/{name}", partial(sample, draw, first, second, batch=True, **claim), 1
+        )
 
     for name, size in (("laplace", 1), ("laplace-fine", 2**20)):
         laplace = DiscreteLaplace.costing(Fraction(EPSILON), size)
@@ -102,9 +106,12 @@ def _mechanisms(rng: np.random.Generator | None) -> Iterator[Check]:
 def _oracles(rng: np.random.Generator | None) -> Iterator[Check]:
     schema = SCHEMAS["ill"]
     for pair in neighbours(2, np.random.default_rng(0)):
-        for name, query in _QUERIES.items():
-            ask = partial(_ask, query, pair.delta)
-            yield Check(f"oracle/{pair.name}/{name}", partial(_sampled, ask, pair, schema, rng), ORACLE_COST)
+        # One query shows a central oracle's noise. A local one has an encoding for each kind.
+        for name in _QUERIES if pair.name.startswith("local") else ["sum"]:
+            ask = partial(_ask, _QUERIES[name], pair.delta)
+            yield Check(
+                f"oracle/{pair.name}/{name}", partial(_sampled, ask, pair, schema, rng), ORACLE_COST
+            )
     for pair in neighbours(FIT_ROWS, np.random.default_rng(rng)):
         analysis = partial(_statistics, pair.delta)
         yield Check(f"oracle/{pair.name}/replay", partial(_replayed, analysis, pair, schema, rng))
@@ -175,6 +182,8 @@ def _sampled(
     new: Any = Site if rng is None else partial(SimulatedSite, seed=rng)
     new = partial(new, schema=schema, budget=Budget(EPSILON, pair.delta), privacy=pair.privacy)
     tables = (new(rows)._current()[1] for rows in (pair.first, pair.second))
+    if pair.name.endswith("gaussian"):  # Sampling cannot reach the tail that delta bounds.
+        test["releases"] = [Gaussian(1 / largest_mu(EPSILON, pair.delta), 1)]
     return sample(lambda rows: call(new(rows)), *tables, epsilon=EPSILON, delta=pair.delta, **test)
 
 

@@ -21,8 +21,6 @@ from privdl.verify.outputs import Outputs, Score
 Pair = tuple[Outputs, Outputs]
 Merit = Callable[[Floats, Floats], Floats]  # Of a lower limit on p and an upper limit on q.
 
-# Events are ranked by limits this strict, or a rare one would often win by luck.
-_RANKING_RISK = 1e-5
 _TAILS = np.geomspace(1e-4, 0.02, 12)
 _LEVELS = np.concatenate([[0], _TAILS, np.linspace(0.03, 0.97, 95), 1 - _TAILS, [1]])
 
@@ -66,6 +64,8 @@ def measure(events: Sequence[Event], pair: Pair, risk: float) -> tuple[Floats, F
 
 def choose(scores: Sequence[tuple[str, Score]], pair: Pair, merit: Merit) -> Sequence[Event]:
     """The event, or two opposite ones, of most merit on these runs."""
+    # Many runs can afford strict limits, without which a rare event would often win by luck.
+    risk = min(0.2, (50 / len(pair[0].forms)) ** 2)
     best: list[list[tuple[float, Event]]] = [[], []]
     for name, score in scores:
         values = [score(outputs) for outputs in pair]
@@ -73,12 +73,12 @@ def choose(scores: Sequence[tuple[str, Score]], pair: Pair, merit: Merit) -> Seq
         for above in (True, False):
             counts = [_count(side, thresholds, above) for side in values]
             for side in (0, 1):
-                ends = limits(counts[side], counts[1 - side], len(values[0]), _RANKING_RISK)
+                ends = limits(counts[side], counts[1 - side], len(values[0]), risk)
                 at = np.argmax(merits := merit(*ends))
                 best[side].append((merits[at], Event(name, score, thresholds[at], above, side)))
     first, second = (max(found, key=lambda item: item[0])[1] for found in best)
     choices = [first], [second], [first, second]
-    return max(choices, key=lambda events: float(merit(*measure(events, pair, _RANKING_RISK))))
+    return max(choices, key=lambda events: float(merit(*measure(events, pair, risk))))
 
 
 def _count(values: Floats, thresholds: Any, above: bool) -> Any:

@@ -51,7 +51,7 @@ def flatten(output: Any) -> tuple[str, list[float]]:
             return form(np.asarray(part).tolist())
         if isinstance(part, list | tuple):
             return "[" + ", ".join(map(form, part)) + "]"
-        if type(part).__repr__ is object.__repr__:
+        if repr(part) == object.__repr__(part):
             raise InputError(f"Cannot look inside a {type(part).__name__}. Return its numbers.")
         return repr(part)
 

@@ -90,7 +90,9 @@ def replay(
         findings.append(f"One table gave {len(draws)} releases, and the other {len(again)}.")
     if flatten(result) != flatten(other):
         findings.append(f"The same noisy sums gave {result!r:.80}, then {other!r:.80}.")
-    evidence = f"In {len(draws)} release(s), sums moved by up to {reach:.1%} of their sensitivity."
+    evidence = f"{len(draws)} release(s) were replayed."
+    if any(draw.exact for draw in draws):
+        evidence += f" Sums moved by up to {reach:.1%} of their sensitivity."
     return Verdict(tuple(dict.fromkeys(findings))[:5], evidence, reach=reach)
 
 

@@ -80,7 +80,7 @@ def sample(
             )
     mu = float(ndtri(p) - ndtri(q)) if p > q else 0.0
     evidence = (
-        f"With {confidence * 100:.10g}% confidence, from {runs:,} runs on each input, epsilon is "
+        f"With {confidence * 100:.6g}% confidence, from {runs:,} runs on each input, epsilon is "
         f"at least {bound:.4g} at delta {delta:g}."
     )
     return Verdict(tuple(findings), evidence, bound, mu, confidence)
