@@ -1,0 +1,51 @@
+"""`privdl evaluate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from privdl.cli import options
+from privdl.cli.output import say, show_json, show_records
+
+
+def evaluate(
+    model_file: Annotated[Path, Argument(metavar="MODEL.json")],
+    sites: options.Sites,
+    epsilon: options.Epsilon,
+    delta: options.Delta = 0,
+    all_rows: Annotated[
+        bool, Option("--all-rows", help="Score every row, at sites that took no part in the fit.")
+    ] = False,
+    where: Annotated[
+        list[str] | None, Option(metavar="COL=VALUE", help="Score only such rows. Repeats.")
+    ] = None,
+    bins: Annotated[int, Option(help="Of the predicted probability.")] = 20,
+    analyst: options.Analyst = "",
+    purpose: options.Purpose = "",
+    json: options.Json = False,
+) -> None:
+    """Score a model on the rows that `train --holdout` kept back. It is charged."""
+    from privdl.protocols import Model, evaluation
+
+    result = evaluation.evaluate(
+        Model.read(model_file),
+        options.open_sites(sites),
+        rows="all" if all_rows else "held-back",
+        where=where,
+        bins=bins,
+        epsilon=epsilon,
+        delta=delta,
+        analyst=options.analyst_name(analyst),
+        purpose=purpose,
+    )
+    if json:
+        rest = {"sd": result.sds, "calibration": result.calibration}
+        return show_json(
+            result.metrics | rest | {"guarantee": result.guarantee.model_dump(mode="json")}
+        )
+    show_records(result.records())
+    if result.calibration:
+        say("\nCalibration, by predicted probability:")
+        show_records([{k: round(v, 3) for k, v in line.items()} for line in result.calibration])
+    say(f"\nCharged {result.guarantee}. Each sd is that of the noise alone.")

@@ -1,0 +1,212 @@
+"""How good a model is on the sites' held-back rows, from one charged query."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Unpack
+
+import numpy as np
+
+from privdl.errors import InputError
+from privdl.protocols.binning import onto_simplex
+from privdl.protocols.model import Guarantee, Hypothesis, Model
+from privdl.protocols.statistics import Spending, ask_once
+from privdl.protocols.targets import target_of
+from privdl.queries import (
+    Add,
+    All,
+    Apply,
+    Between,
+    Bins,
+    Categories,
+    Clip,
+    Column,
+    Constant,
+    Counts,
+    Cross,
+    Draw,
+    FirstMatch,
+    Lookup,
+    Multiply,
+    Not,
+    Query,
+    Scalar,
+    Sum,
+)
+from privdl.queries.expressions import Floats
+from privdl.queries.filters import Where, condition
+from privdl.queries.plan import Sites, federation
+
+MAX_BINS = 1_000
+MAX_CLASSES = 12  # Finding the likeliest class takes a comparison for each pair.
+_DRAWS = 200  # Of simulated noise, to see how far it moves each metric.
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """Noisy metrics. Each sd is the noise's alone, and leaves out the sampling of the rows."""
+
+    metrics: dict[str, float]
+    sds: dict[str, float]
+    calibration: list[dict[str, float]]  # For each bin of the predicted probability.
+    guarantee: Guarantee
+
+    def __getitem__(self, metric: str) -> float:
+        return self.metrics[metric]
+
+    def records(self) -> list[dict[str, Any]]:
+        return [{"metric": k, "value": v, "sd": self.sds[k]} for k, v in self.metrics.items()]
+
+    def __repr__(self) -> str:
+        return "\n".join("{metric}: {value:.5g} ± {sd:.2g}".format(**r) for r in self.records())
+
+
+def evaluate(
+    model: Any,
+    sites: Sites,
+    *,
+    rows: Literal["held-back", "all"] = "held-back",
+    where: Where = None,
+    bins: int = 20,
+    **spending: Unpack[Spending],
+) -> Evaluation:
+    """Score a model, or a fitted estimator, on the sites' rows, and charge each site `epsilon`.
+
+    `rows` are those that `fit(holdout=...)` kept back, or "all" at sites that took no part in it.
+    Classes give accuracy, AUC and calibration, from counts in `bins` bins of the probability.
+    """
+    model, sites = getattr(model, "model_", model), federation(sites)
+    if not isinstance(model, Model):
+        raise InputError("Give a privdl.Model, or an estimator that has been fitted.")
+    schema, read = sites[0].schema, [target_of(model.table), *model.hypothesis.columns]
+    if differ := [name for name in read if schema.columns.get(name) != model.table[name]]:
+        raise InputError(f"The sites' schema and the model's differ in {differ[0]!r}.")
+    if rows not in ("held-back", "all"):
+        raise InputError(f"rows must be 'held-back' or 'all', not {rows!r}.")
+    if rows == "held-back" and not model.holdout:
+        raise InputError(
+            "This model held back no rows. Fit it with holdout=0.2 (--holdout 0.2), or score "
+            "sites that it has not seen with rows='all' (--all-rows)."
+        )
+    if not isinstance(bins, int) or not 2 <= bins <= MAX_BINS or bins % 2:
+        raise InputError(f"bins must be an even number from 2 to {MAX_BINS:,}, not {bins!r}.")
+    held = Not(Between(Draw(), model.holdout)) if rows == "held-back" else None
+    kept = All(tuple(part for part in (held, condition(where, schema)) if part is not None))
+    scorer = _Probabilities(model, bins) if model.classes else _Errors(model)
+    answer, guarantee = ask_once(sites, scorer.query(kept), "evaluate", **spending)
+    # The noise's law is public, so simulating it again tells nothing about the rows.
+    again = np.random.default_rng(0).normal(answer.values, answer.sd, (_DRAWS, len(answer.values)))
+    metrics, others = scorer.metrics(answer.values), [*map(scorer.metrics, again)]
+    sds = {name: float(np.std([other[name] for other in others])) for name in metrics}
+    return Evaluation(metrics, sds, scorer.calibration(answer.values), guarantee)
+
+
+@dataclass(frozen=True)
+class _Probabilities:
+    """Counts of events in bins of their predicted probability.
+
+    With two classes the event is the positive class. With more, it is that the likeliest class is
+    the true one, and AUC, which would need a histogram for each class, is left out.
+    """
+
+    model: Model
+    bins: int
+
+    @property
+    def _marks(self) -> Floats:
+        """The bins' ends and centres in turn. They are finer near 0 and 1, and ½ is an end."""
+        return (1 + np.sin(np.linspace(-1, 1, 2 * self.bins + 1) * np.pi / 2)) / 2
+
+    def query(self, where: Scalar) -> Query:
+        hypothesis, label = self.model.hypothesis, Categories(target_of(self.model.table))
+        count = len(self.model.classes)
+        if count > MAX_CLASSES:
+            raise InputError(f"A model may have at most {MAX_CLASSES} classes to be evaluated.")
+        truth = Lookup(label, (*map(float, range(count)), None))
+        chance, event = _expected(hypothesis), Between(truth, 1, 1)
+        if count > 2:
+            best = hypothesis.scores
+            gaps = [[Add((b, Apply("negative", a))) for b in best if b is not a] for a in best]
+            winner = FirstMatch(tuple(All(tuple(map(Not, line))) for line in gaps[:-1]))
+            guess = Lookup(winner, tuple(map(float, range(count))))
+            event = Between(Add((truth, Apply("negative", guess))), 0, 0)
+            chances = [
+                Multiply(
+                    (
+                        Between(guess, i, i),
+                        Apply("reciprocal", Add((Constant(1), *(Apply("exp", g) for g in line)))),
+                    )
+                )
+                for i, line in enumerate(gaps)
+            ]
+            chance = Add(tuple(chances))
+        # A probability of exactly ½ predicts the first class.
+        edges = np.nextafter(self._marks[2:-1:2].round(12), 1)
+        cells = Cross((FirstMatch((Not(event),)), Bins(chance, tuple(edges))))
+        return Counts((cells,), All((where, Between(truth))))
+
+    def _counts(self, values: Floats) -> Floats:
+        return values.reshape(2, -1)[:, :-1]
+
+    def metrics(self, values: Floats) -> dict[str, float]:
+        counts = self._counts(values)
+        rows, centres = max(float(counts.sum()), 1.0), self._marks[1::2]
+        (no, yes), half = counts / rows, self.bins // 2
+        found = {"accuracy": yes.sum()}
+        if len(self.model.classes) == 2:
+            # Counts below 0 stay as they are here: clipping them would pull AUC toward ½.
+            found = {"auc": _auc(no, yes), "accuracy": no[:half].sum() + yes[half:].sum()}
+        no, yes = onto_simplex(counts.ravel() / rows).reshape(2, -1)
+        found["calibration_error"] = abs(yes - centres * (no + yes)).sum()
+        return {name: float(np.clip(value, 0, 1)) for name, value in found.items()} | {"rows": rows}
+
+    def calibration(self, values: Floats) -> list[dict[str, float]]:
+        no, yes = self._counts(values).clip(min=0).tolist()
+        ends = self._marks[::2].tolist()
+        return [
+            {"from": ends[i], "to": ends[i + 1], "rows": a + b, "observed": b / (a + b)}
+            for i, (a, b) in enumerate(zip(no, yes, strict=True))
+            if a + b > 0
+        ]
+
+
+@dataclass(frozen=True)
+class _Errors:
+    """The total of the squared error, as a fraction of the most that the range allows."""
+
+    model: Model
+
+    @property
+    def _range(self) -> tuple[float, float]:
+        return self.model.table.numeric(target_of(self.model.table)).range
+
+    def query(self, where: Scalar) -> Query:
+        low, high = self._range
+        target = Column(target_of(self.model.table))
+        error = Add((Clip(_expected(self.model.hypothesis), low, high), Apply("negative", target)))
+        scaled = Multiply((error, Constant(1 / (high - low))))
+        square = Multiply((scaled, scaled))
+        # The two add up to 1, so the row count comes at no further cost.
+        return Sum((square, Add((Constant(1), Apply("negative", square)))), bound=1.0, where=where)
+
+    def metrics(self, values: Floats) -> dict[str, float]:
+        (low, high), rows = self._range, max(float(values.sum()), 1.0)
+        return {"rmse": (high - low) * float(np.clip(values[0] / rows, 0, 1)) ** 0.5, "rows": rows}
+
+    def calibration(self, values: Floats) -> list[dict[str, float]]:
+        return []
+
+
+def _expected(hypothesis: Hypothesis) -> Scalar:
+    """The expected number, or the second class's probability if there are two."""
+    first = hypothesis.scores[0]
+    if hypothesis.link == "softmax":
+        return Apply("sigmoid", Add((hypothesis.scores[1], Apply("negative", first))))
+    if hypothesis.link == "identity":
+        return first
+    return Apply("sigmoid" if hypothesis.link == "logit" else "exp", first)
+
+
+def _auc(no: Floats, yes: Floats) -> float:
+    """The chance that a positive row is in a higher bin than a negative one, with ties halved."""
+    if min(no.sum(), yes.sum()) <= 0:
+        return 0.5
+    return float(yes @ (np.cumsum(no) - no / 2) / (no.sum() * yes.sum()))
