@@ -21,7 +21,8 @@ class Tuning:
     rounds: int = 6  # At most.
     grid: tuple[int, int] = (8, 40)  # The fewest and the most cells that a round counts.
     precision: float = 100  # A round needs no more rows than this for each sd of its noise,
-    useless: float = 10  # and with fewer than this it is not worth asking.
+    useless: float = 14  # and with fewer than this it is not worth asking.
+    clear: float = 3  # A cell with fewer sds of rows than this may be empty.
     crowded: float = 5  # A cell with so many times its part of the rows is looked at again.
     width_power: float = 0.35  # 0 gives bins of equal mass, and 1 bins of equal width.
     elsewhere: float = 0.1  # The part of the bins that is spread over the whole range.
@@ -51,7 +52,9 @@ class Density:
         """About `count` bins, finest where the rows are, and one for each common value."""
         widths, atoms = np.diff(self.points), self._atoms()
         span = widths / widths.sum()
-        clear = np.where(atoms | (self.masses < min(2 * self.doubt, 0.5)), 0, self.masses)
+        clear = np.where(
+            atoms | (self.masses < min(TUNING.clear * self.doubt, 0.5)), 0, self.masses
+        )
         measure = clear ** (1 - TUNING.width_power) * span**TUNING.width_power
         # Rows that the noise hides could be anywhere.
         hidden = 1 - clear.sum() / max(self.masses[~atoms].sum(), 1e-300)

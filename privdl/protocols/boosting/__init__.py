@@ -1,7 +1,8 @@
 """Boosting through the oracle."""
 
+from privdl.protocols.boosting.adaboost import AdaBoost, WeakLearner, WeightedRows, stumps
 from privdl.protocols.boosting.additive import Boosting
 
-PROTOCOLS = (Boosting,)
+PROTOCOLS = (Boosting, AdaBoost)
 
-__all__ = ["Boosting"]
+__all__ = ["AdaBoost", "Boosting", "WeakLearner", "WeightedRows", "stumps"]

@@ -12,7 +12,7 @@ import numpy as np
 
 from privdl.errors import InputError
 from privdl.protocols.binning import Density, locate
-from privdl.protocols.boosting.calibration import calibrate
+from privdl.protocols.boosting.calibration import calibrate, score_bins
 from privdl.protocols.boosting.descent import Descent
 from privdl.protocols.boosting.outcomes import Classes, Number, Outcome
 from privdl.protocols.boosting.smoothing import Term, smooth
@@ -22,7 +22,6 @@ from privdl.protocols.protocol import Protocol
 from privdl.protocols.targets import classes_of, target_of
 from privdl.queries import (
     Add,
-    Bins,
     Categories,
     Cells,
     Constant,
@@ -120,7 +119,9 @@ def _boost(plan: Plan, outcome: Outcome, schedule: Schedule, terms: list[Term]) 
 
     rounds = schedule.rounds
     share = (plan.left - TUNING.calibrate_share) / rounds
-    curvatures = outcome.rows * outcome.variances / 2
+    # Both clipping and confident predictions flatten the likelihood.
+    explained = TUNING.flatten * energies.sum() / overlap / len(outcome.means)
+    curvatures = outcome.rows * outcome.variances * TUNING.curvature / np.sqrt(1 + explained)
     bound = schedule.clip * float(np.linalg.norm(np.sqrt(outcome.variances), plan.norm))
     sd = plan.sd(Sum((Constant(bound),)), share)
     sizes = _water_fill(terms, sd / np.sqrt(rounds) / curvatures.mean(), plan.norm)
@@ -183,13 +184,8 @@ def _calibrate(
 ) -> Effects:
     """Stretch and shift each score so that, in bins of it, it expects what is found."""
     spreads = np.sqrt(sum(e**2 @ t.mass for e, t in zip(effects[1:], terms[1:], strict=True)))
-    count = int(np.clip(10 * schedule.signal**0.35, 6, 60))
-    reach = min(2.5 + schedule.signal**0.3, 6)
-    centres = effects[0] + np.outer(spreads + 0.01, np.linspace(-reach, reach, count))
-    bins = [
-        Bins(score, tuple((line[1:] + line[:-1]) / 2))
-        for score, line in zip(_scores(terms, effects), centres, strict=True)
-    ]
+    scored = zip(_scores(terms, effects), effects[0][:, 0], spreads, strict=True)
+    bins, centres = zip(*(score_bins(*each, schedule) for each in scored), strict=True)
     if isinstance(outcome, Number):
         outcome = outcome.within(3 * schedule.signal**0.3)
     tallies = outcome.tally(plan, bins, plan.left)

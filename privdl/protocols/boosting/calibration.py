@@ -4,8 +4,17 @@ import numpy as np
 
 from privdl.protocols.binning import onto_simplex
 from privdl.protocols.boosting.outcomes import Outcome, Tally
-from privdl.protocols.boosting.tuning import TUNING
+from privdl.protocols.boosting.tuning import TUNING, Schedule
+from privdl.queries import Bins, Scalar
 from privdl.queries.expressions import Floats
+
+
+def score_bins(score: Scalar, mean: float, sd: float, schedule: Schedule) -> tuple[Bins, Floats]:
+    """Equal bins of a score with about this mean and sd, and the bins' centres."""
+    count = int(np.clip(10 * schedule.signal**0.35, 6, 60))
+    reach = min(2.5 + schedule.signal**0.3, 6) * (sd + 0.01)
+    centres = mean + np.linspace(-reach, reach, count)
+    return Bins(score, tuple((centres[1:] + centres[:-1]) / 2)), centres
 
 
 def calibrate(outcome: Outcome, output: int, scores: Floats, tally: Tally) -> tuple[float, float]:

@@ -24,8 +24,8 @@ class Term:
 
 def smooth(cells: Cells, centres: Floats | None, tally: Tally, outcome: Outcome) -> Term:
     """Smooth with a Gaussian process. `centres` are the bins' values; categories have none."""
-    floor = max(0.3 * np.sqrt(tally.rows_noise), 0.5) / outcome.rows
-    mass = onto_simplex(tally.rows / outcome.rows) + min(floor, 0.05 / len(tally.rows))
+    floor = max(TUNING.floor[0] * np.sqrt(tally.rows_noise), 0.5) / outcome.rows
+    mass = onto_simplex(tally.rows / outcome.rows) + min(floor, TUNING.floor[1] / len(tally.rows))
     mass /= mass.sum()
     # To first order, an effect f adds weight · f to a cell's excess.
     weights = outcome.rows * np.outer(outcome.variances, mass)

@@ -13,24 +13,27 @@ class Tuning:
     """A pair is for noise that falls as 1/share (Laplace), and as 1/√share (Gaussian, local)."""
 
     count_share: float = 0.02
-    locate_share: tuple[float, float] = (0.12, 0.08)
-    survey_share: tuple[float, float] = (0.5, 0.2)
-    calibrate_share: float = 0.04
-    rounds: tuple[float, float] = (2, 8)
+    locate_share: tuple[float, float] = (0.08, 0.06)
+    survey_share: tuple[float, float] = (0.42, 0.16)
+    calibrate_share: float = 0.03
+    rounds: tuple[float, float] = (1.6, 7)
     most_rounds: int = 14
     bins: tuple[int, int] = (3, 80)
-    bins_scale: float = 20
-    clip: float = 1.0  # A row's bound, in units of a typical residual.
-    step: tuple[float, float] = (1.2, 0.7)
+    bins_scale: tuple[float, float] = (20, 30)
+    floor: tuple[float, float] = (0.3, 0.05)
+    clip: float = 0.95  # A row's bound, in units of a typical residual.
+    step: tuple[float, float] = (1.4, 0.75)
+    curvature: float = 0.8
+    flatten: float = 0.6
     ridge: float = 0.5
-    secant: float = 1.5
+    secant: float = 3
     intercept: float = 0.6  # Its weight in a round, beside the strongest direction's.
-    trend: float = 0.4  # A priori variance of a numeric column's slope,
-    wander: float = 0.15  # of its departure from a line,
+    trend: float = 0.6  # A priori variance of a numeric column's slope,
+    wander: float = 0.1  # of its departure from a line,
     rough: float = 0.0  # and of each bin's own effect.
     by_value: float = 0.5
-    scales: tuple[float, ...] = (0.04, 0.2, 1, 5)  # Each column's effect is one of these sizes.
-    moment: tuple[float, float, float] = (0.5, 0.7, 0.03)
+    scales: tuple[float, ...] = (0.06, 0.3, 1.3, 6)  # Each column's effect is one of these sizes.
+    moment: tuple[float, float, float] = (0.8, 0.7, 0.03)
     miscalibration: tuple[float, float] = (0.4, 0.4)  # A priori sd of the offset and the slope.
     widest: int = 200  # Cells in a column, beyond which it gets one direction for each output.
 
@@ -62,7 +65,12 @@ class Schedule:
 
     @property
     def bins(self) -> int:
-        return int(np.clip(TUNING.bins_scale * min(self.signal, self.signal**0.3), *TUNING.bins))
+        return int(
+            np.clip(
+                TUNING.bins_scale[self.kind] * min(self.signal**0.7, self.signal**0.25),
+                *TUNING.bins,
+            )
+        )
 
     @property
     def rounds(self) -> int:

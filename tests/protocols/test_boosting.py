@@ -1,0 +1,137 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
+
+from privdl import (
+    AdaBoostClassifier,
+    BoostingClassifier,
+    BoostingRegressor,
+    Budget,
+    ExactSite,
+    InputError,
+    Schema,
+    SimulatedSite,
+)
+from privdl.queries import Add, Column, Constant, Multiply, Value
+
+RNG = np.random.default_rng(0)
+ROWS = pd.DataFrame(
+    {
+        "x": RNG.normal(size=12_000),
+        "cost": RNG.lognormal(3, 1, 12_000),
+        "g": RNG.integers(0, 4, 12_000),
+    }
+)
+TRUTH = np.sin(2 * ROWS.x) + np.log(ROWS.cost) - 3.5 + (ROWS.g == 2)
+ROWS["y"] = (RNG.logistic(size=12_000) < TRUTH).astype(int)
+COLUMNS = {
+    "x": {"range": [-5, 5]},
+    "cost": {"range": [0, 1000]},
+    "g": {"categories": [0, 1, 2, 3]},
+    "y": {"categories": [0, 1]},
+}
+
+
+def fitted(estimator, rows=ROWS, **columns):
+    schema = Schema.of(COLUMNS | columns, "y")
+    return estimator.fit(SimulatedSite(rows, schema, Budget(1e4, 1e-6), seed=0))
+
+
+def error(estimator, rows=ROWS):
+    """The mean distance from the true probability."""
+    return np.mean(abs(estimator.predict_proba(rows)[:, 1] - expit(TRUTH)))
+
+
+@pytest.mark.parametrize("delta", [0, 1e-6])
+def test_probabilities_approach_the_truth_as_epsilon_grows(delta):
+    errors = [error(fitted(BoostingClassifier(epsilon=e, delta=delta))) for e in (0.03, 0.5, 5000)]
+    assert errors[0] > errors[1] > errors[2] and errors[1] < 0.06 and errors[2] < 0.03
+
+
+def test_wide_ranges_and_copied_columns_cost_little():
+    rows = ROWS.assign(a=ROWS.cost, b=ROWS.cost)
+    wide = {name: {"range": [-1e6, 1e6]} for name in ("x", "cost", "a", "b")}
+    assert error(fitted(BoostingClassifier(epsilon=4, delta=1e-6), rows, **wide), rows) < 0.04
+
+
+def test_sites_may_differ_in_size_labels_and_budget():
+    schema = Schema.of(COLUMNS, "y")
+    parts = ROWS[ROWS.y == 1], ROWS[ROWS.y == 0][:500], ROWS[ROWS.y == 0][500:], ROWS[:0]
+    sites = [SimulatedSite(p, schema, Budget(4), seed=i) for i, p in enumerate(parts)]
+    assert error(BoostingClassifier(epsilon=[1, 2, 3, 4]).fit(sites)) < 0.06
+    assert [site.ledger.spent()[0] for site in sites] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("delta", [0, 1e-6])
+def test_three_classes(delta):
+    scores = np.column_stack([TRUTH, -TRUTH, 2.0 * (ROWS.g == 1)])
+    rows = ROWS.assign(y=(scores + np.random.default_rng(1).gumbel(size=scores.shape)).argmax(1))
+    model = fitted(BoostingClassifier(epsilon=2, delta=delta), rows, y={"categories": [0, 1, 2]})
+    assert model.score(rows, rows.y) > np.mean(scores.argmax(1) == rows.y) - 0.025
+    assert np.allclose(
+        model.predict_proba(rows).mean(0), np.bincount(rows.y) / len(rows), atol=0.03
+    )
+
+
+@pytest.mark.parametrize("bounds", [[400, 600], [0, 1e6]])
+@pytest.mark.parametrize("delta", [0, 1e-6])
+def test_a_numeric_target(bounds, delta):
+    rows = ROWS.assign(y=500 + 10 * TRUTH + np.random.default_rng(1).normal(0, 10, len(ROWS)))
+    model = fitted(BoostingRegressor(epsilon=2, delta=delta), rows, y={"range": bounds})
+    assert np.sqrt(np.mean((model.predict(rows) - 500 - 10 * TRUTH) ** 2)) < 4
+
+
+def test_a_thousand_categories():
+    codes = np.random.default_rng(1).integers(0, 1000, len(ROWS))
+    rows = ROWS.assign(g=codes, y=codes % 2)
+    model = fitted(
+        BoostingClassifier(epsilon=4, delta=1e-6), rows, g={"categories": [*range(1000)]}
+    )
+    assert model.score(rows, rows.y) > 0.8
+
+
+@pytest.mark.parametrize("size", [0, 1, 500])
+@pytest.mark.parametrize("target", [{"range": [0, 9]}, {"categories": [0, 1, 2]}])
+def test_constant_and_missing_columns_give_a_finite_model(size, target):
+    rows, schema = (
+        ROWS[:size].assign(x=np.nan, cost=7, y=1),
+        Schema.of(COLUMNS | {"y": target}, "y"),
+    )
+    kind = BoostingRegressor if "range" in target else BoostingClassifier
+    assert np.isfinite(fitted(kind(epsilon=0.01), rows, y=target).predict(ROWS[:9])).all()
+    exact = kind(epsilon=1).fit(ExactSite(rows, schema)).predict(rows)
+    assert size < 500 or np.allclose(exact, 1, atol=0.01)
+
+
+def test_shapes_are_plotted_with_names_as_plain_text(tmp_path):
+    rows = ROWS.assign(**{r"$\bad$": ROWS.g.map({0: r"$\no$", 1: "b"})})
+    model = fitted(
+        BoostingClassifier(epsilon=4), rows, **{r"$\bad$": {"categories": [r"$\no$", "b"]}}
+    )
+    figure = model.plot_shapes()
+    figure.savefig(tmp_path / "shapes.svg")
+    assert [axes.get_title() for axes in figure.axes[:2]] == ["cost", "x"]
+    with pytest.raises(InputError, match="no shape"):
+        model.plot_shapes(["y"])
+
+
+def test_adaboost_improves_on_one_stump():
+    one, many = (fitted(AdaBoostClassifier(epsilon=4, delta=1e-6, rounds=r)) for r in (1, None))
+    assert error(many) < 0.07 < error(one)
+
+
+def test_adaboost_takes_a_weak_learner_and_holds_it_to_its_share():
+    def slope(rows):
+        line = Multiply((Add((Column("cost"), Constant(-30))), Constant(0.01)))
+        sign = np.sign(rows.correlations([Value(line)]).values[0])
+        return Multiply((line, Constant(sign)))
+
+    model = fitted(clone(AdaBoostClassifier(epsilon=4, rounds=3, weak_learner=slope)))
+    assert roc_auc_score(ROWS.y, model.predict_proba(ROWS)[:, 1]) > 0.7
+    assert model.model_.hypothesis.columns == ["cost"]
+    assert model.model_.settings == {"rounds": 3, "weak_learner": "slope"}
+    with pytest.raises(InputError, match="is left"):
+        fitted(AdaBoostClassifier(epsilon=4, weak_learner=lambda rows: [slope(rows), slope(rows)]))
