@@ -1,6 +1,7 @@
 """The product's own claims: every mechanism, every oracle and every installed protocol."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -63,10 +64,11 @@ def suite(
         raise InputError(f"No check's name holds {only!r}. Try mechanism, oracle or protocol.")
     each = 1 - (1 - confidence) / max(sum(check.cost > 0 for check in checks), 1)
     for check in checks:
-        if check.cost:
-            yield check.name, check.run(runs=max(runs // check.cost, MIN_RUNS), confidence=each)
-        else:
-            yield check.name, check.run()
+        test = {"runs": max(runs // check.cost, MIN_RUNS), "confidence": each} if check.cost else {}
+        # Learners rightly warn that so few rows buy only noise.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            verdict = check.run(**test)
+        yield check.name, verdict
 
 
 def _mechanisms(rng: np.random.Generator | None) -> Iterator[Check]:
