@@ -22,6 +22,7 @@ from privdl.queries.schema import Schema
 MAX_ROWS = 2**27
 MAX_BOUND = 2**25
 FEATURE_SCALE = 2.0**11
+MAX_WEIGHTS, MAX_PRODUCTS = 1_000, 300_000
 
 
 @dataclass(frozen=True)
@@ -94,8 +95,12 @@ class Sum(_Query):
         return [feature.size(schema) for feature in self.features] * len(self.weights)
 
     def check(self, schema: Schema) -> None:
-        if len(self.weights) * len(self.features) > MAX_CELLS:
-            raise InputError(f"An answer may have at most {MAX_CELLS:,} numbers.")
+        # Without these, running out of memory could tell a large table from a small one.
+        if len(self.weights) > MAX_WEIGHTS or len(self.weights) * len(self.features) > MAX_PRODUCTS:
+            raise InputError(
+                f"A sum may have at most {MAX_WEIGHTS:,} weights, and {MAX_PRODUCTS:,} pairs of a "
+                "weight and a feature."
+            )
         super().check(schema)
 
     @cached_property

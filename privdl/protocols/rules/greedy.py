@@ -79,7 +79,11 @@ class DecisionList(Protocol):
         """The first count's share, the number of recounts, and the columns in each."""
         rounds = round(np.clip(TUNING.rounds * signal**0.5, 1, self.max_rules))
         width = min(max(columns * signal / TUNING.width / rounds, TUNING.least_width), columns)
-        return max(TUNING.first_share * (1 - width / columns), 1 / (rounds + 2)), rounds, round(width)
+        return (
+            max(TUNING.first_share * (1 - width / columns), 1 / (rounds + 2)),
+            rounds,
+            round(width),
+        )
 
 
 def _recount(
