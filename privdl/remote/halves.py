@@ -30,7 +30,7 @@ class Worker:
         # BLAS reserves memory for each thread, which would count against the half's.
         single = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
         self._process = subprocess.Popen(
-            [*command, str(limits.half_bytes)],
+            [*command, limits.model_dump_json()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | single | {"PYTHONPATH": os.pathsep.join(sys.path)},

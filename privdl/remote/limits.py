@@ -25,7 +25,7 @@ class Limits(Strict):
     weights: PositiveInt = 600  # Of one `Sum`. Each takes about 1 MB while a block is summed.
     numbers: PositiveInt = 500_000  # In one answer.
     half_queries: PositiveInt = 5_000  # Asked by one run of a site half.
-    half_seconds: PositiveFloat = 60  # Of a half's own work, apart from its queries.
+    half_seconds: Annotated[float, Field(gt=0, le=1e6)] = 60  # Of its own work, not its queries'.
     half_bytes: PositiveInt = 2_000_000_000  # Of memory that a half may take, on Linux.
 
     def admit(self, query: Query, schema: Schema) -> None:

@@ -12,12 +12,14 @@ from privdl.errors import BudgetExceeded, InputError, PrivdlError
 from privdl.queries import Oracle, SiteHalf
 from privdl.remote import wire
 from privdl.remote.client import Line, RemoteSite
+from privdl.remote.limits import Limits
 
 
-def work(halves: Mapping[str, SiteHalf], memory: int) -> None:
+def work(halves: Mapping[str, SiteHalf], limits_json: str) -> None:
     """Run each request on standard input, until it closes."""
+    limits = Limits.model_validate_json(limits_json)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the server, which ends this.
-    _limit_memory(memory)
+    _limit_memory(limits.half_bytes)
     pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a half prints must not be read as a message.
 
@@ -28,6 +30,8 @@ def work(halves: Mapping[str, SiteHalf], memory: int) -> None:
 
     request = line("ready", None)
     while True:
+        if sys.platform != "win32":  # Ends a half whose server was killed, and so cannot stop it.
+            signal.setitimer(signal.ITIMER_PROF, 2 * limits.half_seconds)
         request = line(*_outcome(wire.decode(wire.Run, request, "request"), halves, line))
 
 
@@ -65,4 +69,4 @@ def _limit_memory(memory: int) -> None:
 if __name__ == "__main__":
     from privdl.protocols.registry import site_halves
 
-    work(site_halves(), int(sys.argv[1]))
+    work(site_halves(), sys.argv[1])

@@ -60,7 +60,10 @@ def test_a_hostile_message_is_refused_and_the_site_goes_on(planned):
         plan.run(HALVES["count"], {"share": 1e-3, "times": 100}, 0.1)
 
 
-def test_endless_work_is_stopped(planned):
+@pytest.mark.parametrize("by", ["the server", "itself"][: 1 if sys.platform == "win32" else 2])
+def test_endless_work_is_stopped(planned, monkeypatch, by):
+    if by == "itself":
+        monkeypatch.setattr("threading.Timer.start", lambda _: None)
     north, plan = planned(half_seconds=0.2)
     with pytest.raises(InputError, match="was stopped"):
         plan.run(HALVES["spin"], 10**10, 0.1)
@@ -71,4 +74,4 @@ def test_endless_work_is_stopped(planned):
 if __name__ == "__main__":
     from privdl.remote.worker import work
 
-    work(HALVES, int(sys.argv[1]))
+    work(HALVES, sys.argv[1])

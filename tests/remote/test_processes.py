@@ -60,9 +60,21 @@ def test_four_sites_train_through_a_crash_and_pass_an_audit(
 
     assert url_of(start("east", urls[2].split(":")[2])) == urls[2]
     models = [boosting.fit(sites, 10, resume=plan)]
-    models += [protocol_named(name).fit(sites, 10) for name in ("decision-list", "reboot")]
 
-    # The noise cannot be seeded, so the bar is far below what each protocol reaches.
+    def restart(done):
+        if processes[0].poll() is None:
+            processes[0].kill()
+            processes[0].wait()
+            start("north", urls[0].split(":")[2])
+
+    # With patience, a fit outlasts a restart by itself.
+    monkeypatch.setenv("PRIVDL_PATIENCE", "120")
+    sites = list(map(connect, urls, tokens))
+    models += [protocol_named("decision-list").fit(sites, 10, progress=restart)]
+    models += [protocol_named("reboot").fit(sites, 10)]
+    assert processes[0].poll() is not None
+
+    # The noise cannot be seeded, so the bar is far below the 0.81 that each protocol reaches.
     for model in models:
         assert (model.predict(frame) == frame["ill"]).mean() > 0.65, model.protocol
     for i, name in enumerate(NAMES):
