@@ -1,23 +1,92 @@
 """`privdl audit`."""
 
-from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit
+from typer import Argument, Exit, Option
 
 from privdl.cli import options
-from privdl.cli.output import say, show_json, show_records
+from privdl.cli.output import say, show_json, show_table
+from privdl.errors import InputError
+
+if TYPE_CHECKING:
+    from privdl.audit import Audit
+
+MAX_LINES = 20
 
 
-def audit(sites: options.Sites, json: options.Json = False) -> None:
-    """What each site has released, spent and has left."""
+def audit(
+    sources: Annotated[
+        list[str],
+        Argument(
+            metavar="SITE_OR_FILE...",
+            help="Sites' folders, exported ledgers, or CSV, xlsx or JSON files of releases.",
+        ),
+    ],
+    delta: Annotated[
+        float | None,
+        Option(help="At which to price releases files. [default: 1e-6 if their noise needs one]"),
+    ] = None,
+    limit: Annotated[float | None, Option(help="More epsilon than this is a finding.")] = None,
+    receipt: Annotated[
+        list[str] | None,
+        Option(help="A hash that a ledger must hold, or a JSON file with some. Repeats."),
+    ] = None,
+    disjoint: Annotated[
+        bool, Option("--disjoint", help="Declare that nobody is at two of the sites.")
+    ] = False,
+    report: options.Report = None,
+    csv: Annotated[Path | None, Option(help="Also write the releases, as CSV.")] = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    json: options.Json = False,
+) -> None:
+    """What was spent, and what guarantee holds. Exits 1 on a finding."""
     import privdl.audit
-    from privdl.sites import Site
 
-    result = privdl.audit.audit([Site.open(site).ledger for site in sites])
+    for out in (report, csv):
+        if out and out.resolve() in (Path(given).resolve() for given in sources + (receipt or [])):
+            raise InputError(f"Writing {out} would replace what is audited. Give another name.")
+    result = privdl.audit.audit(
+        sources,
+        delta=delta,
+        limit=limit,
+        receipts=receipt or (),
+        disjoint=disjoint,
+        dialect=options.dialect(separator, decimal, encoding),
+    )
+    if report:
+        result.write_report(report)
+    if csv:
+        result.write_csv(csv)
     if json:
-        show_json(asdict(result))
+        show_json(result.to_dict())
     else:
-        show_records(result.releases)
-        show_records(result.sites)
-        say("\n".join(result.findings) or "No findings.")
+        _show(result)
     raise Exit(1 if result.findings else 0)
+
+
+def _show(result: "Audit") -> None:
+    from privdl.audit import statement
+
+    for title, (headings, lines, left_out) in statement.tables(result, MAX_LINES).items():
+        if lines and (title == "releases" or title.startswith(headings[0])):
+            show_table(headings, lines)
+            say(f"and {left_out:,} more {title}: --json gives all.\n" if left_out else "")
+    for protection, sites in statement.protections(result).items():
+        _line(f"{sites}: {protection.title}. {protection.protects}")
+        for assumption in protection.assumptions:
+            _line(f"  Assumed: {assumption}")
+    for account in result.accounts:
+        if account.receipt:
+            _line(f"Receipt of {account.site}: {account.receipt}")
+    for text in result.notes:
+        _line(f"Note: {text}")
+    findings = [f"Finding: {text}" for text in result.findings] or ["No findings."]
+    for text in ("", *statement.summary(result), statement.attacker(result), "", *findings):
+        _line(text)
+
+
+def _line(text: str) -> None:
+    say(text.replace("\n", " "))  # A name in a ledger must not be able to forge a line.

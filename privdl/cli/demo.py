@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from privdl.cli import options
-from privdl.cli.output import note, progress_bar, say, show_json, show_records, show_table
+from privdl.cli.output import note, progress_bar, say, show_json, show_table
 
 
 def demo(
@@ -15,6 +15,7 @@ def demo(
     json: options.Json = False,
 ) -> None:
     """Make sites from bundled data, train, compare and audit."""
+    from privdl.audit.statement import tables
     from privdl.compare.comparison import NOT_PRIVATE
     from privdl.demo.run import run
 
@@ -28,5 +29,6 @@ def demo(
     say(f"\n{NOT_PRIVATE}")
     show_table(*outcome.comparison.table())
     say("\nThe audit of the ledgers:")
-    show_records(outcome.audit.sites)
+    show_table(*tables(outcome.audit, len(outcome.audit.accounts))["sites"][:2])
+    say(str(outcome.audit))
     say(f"\nOpen {outcome.report} for the report.")

@@ -1,18 +1,23 @@
 """`privdl train`."""
 
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from privdl.cli import options
-from privdl.cli.output import progress_bar, say, show_json
+from privdl.cli.output import progress_bar, say, show_json, show_table
+from privdl.errors import InputError
+
+if TYPE_CHECKING:
+    from privdl.queries.plan import Order
 
 
 def train(
     sites: options.Sites,
     epsilon: options.Epsilon,
-    out: Annotated[Path, Option(help="Where to write the model, as JSON.")],
+    out: Annotated[Path | None, Option(help="Where to write the model, as JSON.")] = None,
     protocol: Annotated[str, Option(help="The learner.")] = "boosting",
     delta: options.Delta = 0,
     family: options.Family = None,
@@ -21,6 +26,9 @@ def train(
     resume: Annotated[
         str | None, Option(metavar="PLAN", help="Finish an interrupted fit without paying again.")
     ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show each charge and what would be left. Spends nothing.")
+    ] = False,
     analyst: options.Analyst = "",
     purpose: options.Purpose = "",
     json: options.Json = False,
@@ -31,19 +39,37 @@ def train(
 
     learner = protocol_named(protocol, options.settings(settings, family))
     oracles = options.open_sites(sites)
+    terms: dict[str, Any] = {"analyst": options.analyst_name(analyst), "purpose": purpose}
+    terms |= {"holdout": holdout, "resume": resume}
+    if dry_run:
+        return _show_charges(learner.order(oracles, epsilon, delta, **terms), json)
+    if out is None:
+        raise InputError("Give --out MODEL.json, or --dry-run to see the charges.")
     with replacing(out) as file, progress_bar("Training") as progress:
-        model = learner.fit(
-            oracles,
-            epsilon,
-            delta,
-            analyst=options.analyst_name(analyst),
-            purpose=purpose,
-            holdout=holdout,
-            resume=resume,
-            progress=progress,
-        )
+        model = learner.fit(oracles, epsilon, delta, progress=progress, **terms)
         file.write(model.model_dump_json())
     if json:
         summary = model.model_dump(mode="json", include={"protocol", "guarantee", "rounds", "bits"})
         return show_json({"model": str(out), "text": model.hypothesis.text} | summary)
     say(f"{model}\nWrote {out}, after {model.rounds} round(s) and {model.bits:,} bits.")
+
+
+def _show_charges(order: "Order", json: bool) -> None:
+    from privdl.accounting.admission import rounded_down
+    from privdl.accounting.budget import exact
+    from privdl.planning import preview
+
+    previews = preview(order)
+    if json:
+        return show_json({"dry_run": True, "sites": [asdict(each) for each in previews]})
+    lines = []
+    for each in previews:
+        left = each.left_epsilon, each.left_gaussian_epsilon, each.left_delta
+        shown = (rounded_down(exact(amount, "left")) for amount in left)
+        lines.append((each.site, each.noise, each.epsilon, each.delta, *shown))
+    charges = ["site", "noise", "epsilon", "delta"]
+    show_table([*charges, "left, Laplace", "left, Gaussian", "left, delta"], lines)
+    for each in previews:
+        if each.note:
+            say(f"{each.site}: {each.note}")
+    say("This was a dry run. Nothing was spent.")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from privdl.accounting.budget import Budget
 from privdl.audit import Audit, audit
+from privdl.audit.page import page_context as audit_context
 from privdl.compare import Comparison, compare
 from privdl.compare.page import page_context
 from privdl.compare.scoring import scores, targets
@@ -74,8 +75,9 @@ def run(folder: Path, say: Callable[[str], None], progress: Progress | None = No
     comparison = compare(
         parts, schema, test, epsilons=(0.05, 0.15, 0.5, 1, 2), delta=1e-6, runs=3, progress=progress
     )
-    spending = audit([site.ledger for site in sites])
-    context = page_context(comparison) | {"steps": steps, "audit": spending, "credit": CREDIT}
+    # Each row was dealt to one site, and the model holds the receipts of its training.
+    spending = audit(sites, receipts=folder / "model.json", disjoint=True)
+    context = page_context(comparison) | audit_context(spending)
     with replacing(folder / "report.html") as file:
-        file.write(render("demo.html", **context))
+        file.write(render("demo.html", steps=steps, credit=CREDIT, **context))
     return Outcome(steps, comparison, spending, folder / "report.html")

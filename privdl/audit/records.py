@@ -1,0 +1,145 @@
+"""A ledger's raw records, from its database or an export. Damage is reported, never raised."""
+
+import json
+import re
+import sqlite3
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from privdl.errors import InputError, LedgerError, validating
+from privdl.files.writing import replacing
+from privdl.ledger import Ledger
+from privdl.ledger.entries import VERSION
+from privdl.ledger.storage import FileStorage, Storage, transaction
+from privdl.sites import Site
+from privdl.sites.folder import Folder
+
+Source = str | Path | Site | Ledger
+
+FORMAT, EXPORT_VERSION = "privdl-ledger", 1
+_IS_EXPORT = re.compile(rb'"format"\s*:\s*"privdl-ledger"')
+_COLUMNS = "seq, coalesce(CAST(body AS TEXT), ''), coalesce(CAST(hash AS TEXT), '')"
+_ASK_FOR_EXPORT = "Ask its custodian for the file that `privdl site export` writes."
+
+
+@dataclass
+class Records:
+    """Each row is (number, body, hash), and from a database also (kind, plan, step, analyst)."""
+
+    name: str  # Stands in for the site's name if the first entry is lost.
+    live: bool  # The ledger itself, not an export.
+    rows: list[tuple[Any, ...]] = field(default_factory=list)
+    answered: set[tuple[str, str]] = field(default_factory=set)  # The steps with a stored answer.
+    faults: list[str] = field(default_factory=list)
+
+    @property
+    def head(self) -> str:
+        return self.rows[-1][2] if self.rows else ""
+
+
+@dataclass(frozen=True)
+class _Line:
+    number: int
+    body: str
+    hash: str
+
+
+@dataclass(frozen=True)
+class _Export:
+    version: int
+    head: str
+    faults: list[str]
+    entries: list[_Line]
+
+
+def read_records(source: Source) -> Records | None:
+    """The records of `source`, or None if it is a file of some other kind."""
+    if isinstance(source, Site | Ledger):
+        ledger = source.ledger if isinstance(source, Site) else source
+        return _from_database(ledger._storage, ledger.terms.site)
+    if not isinstance(source, str | Path) or re.match("https?://", str(source), re.IGNORECASE):
+        raise InputError(f"Cannot audit {source!r:.80}: it is no ledger at hand. {_ASK_FOR_EXPORT}")
+    path = Path(source).resolve()
+    name = path.stem
+    if path.is_dir():
+        name, path = path.name, Folder(path).ledger
+        if not path.exists():
+            if not path.with_name("site.json").exists():
+                raise InputError(f"{source} is not a site: it has no {path.name}.")
+            return Records(name, live=True, faults=["the ledger is missing."])
+    with validating(str(source)):
+        if path.exists() and not path.is_file():
+            raise InputError(f"{source} is not a regular file.")
+        with path.open("rb") as file:
+            start = file.read(4096)
+            if start.startswith(b"SQLite format 3\0") or path.suffix == ".sqlite":
+                return _from_database(FileStorage(path), name)
+            if path.suffix.lower() != ".json" and not start.lstrip().startswith(b"{"):
+                return None
+            text = start + file.read()
+    return _from_export(text, path) if _IS_EXPORT.search(text) else None
+
+
+def export(source: Source, path: str | Path) -> Records:
+    """Write a ledger's entries, exactly as they were hashed, to a JSON file for an auditor."""
+    records = read_records(source)
+    if records is None:
+        raise InputError(f"{source} is not a site or a ledger.")
+    if Path(path).name == "site.json" or Path(path).suffix == ".sqlite":
+        raise InputError(f"Writing {path} could replace a site's own file. Give another name.")
+    header = {"format": FORMAT, "version": EXPORT_VERSION, "head": records.head}
+    entries = [{"number": row[0], "body": row[1], "hash": row[2]} for row in records.rows]
+    with replacing(path) as file:
+        json.dump(header | {"faults": records.faults, "entries": entries}, file, indent=1)
+    return records
+
+
+def _from_database(storage: Storage, name: str) -> Records:
+    records = Records(name, live=True)
+    try:
+        with transaction(storage, write=False) as db:
+            _read_tables(db, records)
+    except LedgerError as error:
+        if getattr(error.__context__, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+            raise
+        records.faults.append(f"the database is damaged ({error.__context__}).")
+    return records
+
+
+def _read_tables(db: sqlite3.Connection, records: Records) -> None:
+    if (version := db.execute("PRAGMA user_version").fetchone()[0]) != VERSION:
+        records.faults.append(f"the ledger has format {version}, and was read as {VERSION}.")
+    entries = f"SELECT {_COLUMNS}, kind, plan, step, analyst FROM entries ORDER BY seq"
+    try:
+        records.rows.extend(db.execute(entries))
+    except sqlite3.OperationalError:  # Perhaps bytes that are not text, so try the slower way.
+        db.text_factory = lambda raw: raw.decode(errors="replace")
+        records.rows.clear()
+        records.rows.extend(db.execute(entries))
+    records.answered.update(db.execute("SELECT plan, step FROM answers"))
+    # A site finds its balance by index, so a false index misleads it as a false entry would.
+    if (verdict := db.execute("PRAGMA integrity_check(entries)").fetchone()[0]) != "ok":
+        records.faults.append(f"the database is damaged ({verdict}).")
+
+
+def _from_export(text: bytes, path: Path) -> Records:
+    try:
+        found = TypeAdapter(_Export).validate_json(text)
+    except ValidationError:
+        found = None
+    stated = re.search(rb'"version"\s*:\s*(\d{1,9})', text)
+    if stated and int(stated[1]) != EXPORT_VERSION:
+        raise InputError(
+            f"{path} has export format {int(stated[1])}, and this reads {EXPORT_VERSION}. "
+            "Upgrade privdl."
+        )
+    if found is None:
+        return Records(path.stem, live=False, faults=["the export is damaged or cut short."])
+    rows = [(line.number, line.body, line.hash) for line in found.entries]
+    records = Records(path.stem, live=False, rows=list(rows), faults=found.faults)
+    if records.head != found.head:
+        records.faults.append("the export does not end at its head: entries were removed or moved.")
+    return records

@@ -1,0 +1,26 @@
+"""`privdl site export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from privdl.cli import options, site
+from privdl.cli.output import note, say, show_json
+
+
+@site.app.command("export")
+def export_ledger(  # Named `export`, it would also become a command of its own.
+    folder: site.Folder,
+    out: Annotated[Path, Option(help="Where to write the ledger, as JSON.")],
+    json: options.Json = False,
+) -> None:
+    """Write the ledger for an auditor: no rows, queries or answers."""
+    from privdl.audit import export
+
+    records = export(folder, out)
+    for fault in records.faults:
+        note(f"Warning: {fault}")
+    if json:
+        return show_json({"file": str(out), "entries": len(records.rows), "receipt": records.head})
+    say(f"Wrote {len(records.rows):,} entries to {out}.\nReceipt: {records.head}")

@@ -1,0 +1,222 @@
+"""The noise for a budget, the budget for an accuracy, and the rows for a tolerance."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, TypeVar
+
+from privdl.accounting.budget import Budget
+from privdl.accounting.releases import checked
+from privdl.errors import InputError, validating
+from privdl.planning.study import MAX_SIZE, Priced, Study
+from privdl.queries import answers
+from privdl.queries.query import MAX_ROWS
+
+Sought = Literal["noise", "epsilon", "size"]
+_T = TypeVar("_T")
+# Three digits each, so that the epsilon that is shown is the one that was checked.
+_EPSILONS = [float(f"{digits}e{power}") for power in range(-8, 2) for digits in range(100, 1000)]
+_SIZES = range(1, MAX_SIZE)
+_QUESTIONS = (
+    "Give an epsilon for the noise that it buys, a margin for the epsilon that it takes, an "
+    "epsilon and a tolerance for the rows needed, or a tolerance and the rows for the epsilon."
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Forecast:
+    """`sd` and `margin` are of the noise on one answer, summed over the sites."""
+
+    sought: Sought
+    privacy: str
+    protects: str
+    assumptions: list[str]
+    epsilon: float
+    delta: float
+    queries: int
+    statistic: str
+    noise: str
+    scale: float  # Of each site's noise; under local privacy, of all entities' together.
+    sd: float
+    margin: float
+    confidence: float
+    tolerance: float | None
+    sites: int
+    rows: int | None  # At each site.
+    size_if_adaptive: int | None  # Rows at each site, or sites under local privacy.
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __repr__(self) -> str:
+        chance, local = f"{self.confidence * 100:.10g}%", self.noise == "local"
+        size = f"{self.sites:,} sites" if local else f"{self.rows or 0:,} rows"
+        if self.sites > 1 and not local:
+            size += f" at each of {self.sites:,} sites"
+        budget = f"epsilon {self.epsilon:g}, delta {self.delta:g}"
+        lines = []
+        if self.sought != "noise":
+            lines.append(f"Needed: {size if self.sought == 'size' else budget}.")
+        if self.tolerance:
+            lines.append(
+                f"With {size}, all {self.queries:,} proportion(s) are within ±{self.tolerance:g} "
+                f"of the population's, with chance at least {chance}."
+            )
+        if self.size_if_adaptive and self.size_if_adaptive != (self.sites if local else self.rows):
+            lines.append(
+                "If queries depend on earlier answers, give each its own part of "
+                f"{self.size_if_adaptive:,} {'sites' if local else 'rows a site'}."
+            )
+        lines.append(
+            f"{self.queries:,} {self.statistic}(s) sharing {budget} at each of {self.sites:,} "
+            f"site(s) get {self.noise.capitalize() if not local else 'local'} noise. Each has a "
+            f"standard deviation of {_round(self.sd)}, and is within ±{_round(self.margin)} with "
+            f"chance {chance}."
+        )
+        if total := self.sites if local else self.sites * (self.rows or 0):
+            lines.append(f"That margin is {self.margin / total:.3g} a row.")
+        lines.append(f"Under {self.privacy}. {self.protects}")
+        return "\n".join(lines + [f"  Assumed: {text}" for text in self.assumptions])
+
+
+def plan(
+    *,
+    epsilon: float | None = None,
+    delta: float = 0.0,
+    queries: int = 1,
+    margin: float | None = None,
+    tolerance: float | None = None,
+    confidence: float = 0.95,
+    privacy: str = "example",
+    sites: int | None = None,
+    rows: int | None = None,
+    max_rows: int | None = None,
+    neighbours: str | None = None,
+    range: tuple[float, float] | None = None,
+) -> Forecast:
+    """Plan `queries` counts that share one budget, or sums of a column with this `range`.
+
+    `margin` bounds the noise on each total. `tolerance` bounds, for all queries at once, the
+    distance from an estimated proportion to the population's (Theorems 12 and 14 of Balcan, Blum,
+    Fine and Mansour, 2012). Under local privacy the sites take the place of the rows.
+    """
+    terms: dict[str, Any] = {"privacy": privacy, "delta": delta, "queries": queries, "range": range}
+    terms |= {"confidence": confidence, "max_rows": max_rows, "neighbours": neighbours}
+    with validating("plan"):
+        study = Study(sites=1 if sites is None else sites, **terms)
+    local = privacy == "local"
+    if local and rows is not None:
+        raise InputError("Under local privacy each site counts as one row. Give sites, not rows.")
+    size = sites if local else rows
+    if size is not None:
+        size = int(checked("rows", size, 1, MAX_SIZE))
+    sought = _sought(study, epsilon, margin, tolerance, size)
+    # Bad terms are refused here, so that a search can take any later refusal for too much noise.
+    Budget(1 if epsilon is None else epsilon, delta)
+    study.priced(_EPSILONS[-1], 1)
+
+    def margin_of(priced: Priced) -> float:
+        return answers.margin([priced.noise] * priced.draws, confidence)
+
+    def enough(epsilon: float, size: int, adaptive: bool = False) -> bool:
+        if tolerance is not None:
+            return study.meets(tolerance, epsilon, size, adaptive)
+        return margin_of(study.priced(epsilon, size)) <= (margin or 0)
+
+    if epsilon is None:
+        epsilon = _least(_EPSILONS, lambda amount: enough(amount, size or 1))
+        if epsilon is None:
+            way_out = "the sample is too small. Give more rows" if tolerance else "allow more error"
+            raise InputError(f"No epsilon up to {_EPSILONS[-1]:,g} is enough: {way_out}.")
+    if_adaptive = None
+    if sought == "size":
+        size = _least(_SIZES, lambda count: enough(epsilon, count))
+        if_adaptive = _least(_SIZES, lambda count: enough(epsilon, count, adaptive=True))
+        if size is None:
+            raise InputError("No sample is large enough. Allow more epsilon or a wider tolerance.")
+    priced = study.priced(epsilon, size or 1)
+    return Forecast(
+        sought=sought,
+        privacy=priced.notion.title,
+        protects=priced.notion.protects,
+        assumptions=_assumptions(study, priced, size, tolerance),
+        epsilon=float(epsilon),
+        delta=float(priced.charge.delta),
+        queries=queries,
+        statistic="sum" if range else "count",
+        noise="local" if local else priced.noise.kind,
+        scale=priced.noise.scale,
+        sd=answers.deviation([priced.noise] * priced.draws),
+        margin=margin_of(priced),
+        confidence=confidence,
+        tolerance=tolerance,
+        sites=(size or 1) if local else study.sites,
+        rows=None if local else size,
+        size_if_adaptive=if_adaptive,
+    )
+
+
+def _sought(
+    study: Study,
+    epsilon: float | None,
+    margin: float | None,
+    tolerance: float | None,
+    size: int | None,
+) -> Sought:
+    name = "sites" if study.privacy == "local" else "rows"
+    if tolerance is not None:
+        checked("tolerance", tolerance, 1e-9, 0.5)
+        if study.range or study.max_rows or study.neighbours == "replace-one":
+            raise InputError(
+                "A tolerance is for proportions of independent rows. With a range, max_rows or "
+                "replace-one, give a margin."
+            )
+        if margin is not None or (epsilon is None) == (size is None):
+            raise InputError(_QUESTIONS.replace("rows", name))
+        return "epsilon" if epsilon is None else "size"
+    if (epsilon is None) == (margin is None):
+        raise InputError(_QUESTIONS.replace("rows", name))
+    if size is None and study.privacy != "example":
+        raise InputError(f"Under {study.privacy} privacy the noise depends on the {name}: give them.")
+    if margin is None:
+        return "noise"
+    checked("margin", margin, 1e-30, 1e30)
+    return "epsilon"
+
+
+def _least(choices: Sequence[_T], enough: Callable[[_T], bool]) -> _T | None:
+    """The first choice that is enough. What is returned was itself tried."""
+
+    def passes(choice: _T) -> bool:
+        try:
+            return enough(choice)
+        except InputError:  # More noise than a site will draw.
+            return False
+
+    # Grow first, as a huge sample can need more noise than can be drawn.
+    end = 1
+    while end < len(choices) and not passes(choices[end - 1]):
+        end *= 2
+    place = bisect_left(choices, True, end // 2, min(end, len(choices)), key=passes)
+    return choices[place] if place < len(choices) else None
+
+
+def _assumptions(
+    study: Study, priced: Priced, size: int | None, tolerance: float | None
+) -> list[str]:
+    # With no size given, the one that stood in for it is no fact.
+    said = priced.notion if size else priced.notion.model_copy(update={"rows": None})
+    found = list(said.assumptions)
+    if priced.charge.entities:
+        found.append("The sites are one population, and each answers only one of the queries.")
+    if study.privacy == "distributional":
+        found.append("This plan is each site's whole budget.")
+    if tolerance:
+        found.append("The rows are independent draws, and the queries are fixed in advance.")
+    if study.privacy != "local" and (size or 0) > MAX_ROWS:
+        found.append(f"A site could hold so many rows. The limit is {MAX_ROWS:,}: use more sites.")
+    return found
+
+
+def _round(value: float) -> str:
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"

@@ -1,0 +1,81 @@
+"""Some equal queries at some equal sites, priced by the code that a real site runs."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from privdl.accounting.admission import RULES, Spent
+from privdl.accounting.budget import Budget, Charge, quieter_noise
+from privdl.planning.tails import log_miss
+from privdl.queries import Column, Counts, Noise, Query, Schema, Sum
+from privdl.queries.schema import Strict
+from privdl.sites.notions import Notion, notion_of
+
+MAX_SITES = 10_000  # Except under local privacy, where each is one entity.
+MAX_SIZE = 10**15
+
+
+@dataclass(frozen=True)
+class Priced:
+    """The noise on one answer is the sum of `draws` independent draws of `noise`."""
+
+    notion: Notion
+    charge: Charge
+    noise: Noise
+    draws: int
+
+
+class Study(Strict):
+    """What is given, whatever is sought. Its size is each site's rows, or the local entities."""
+
+    privacy: Literal["example", "local", "distributional"]
+    delta: float
+    queries: Annotated[int, Field(ge=1, le=10**7)]
+    sites: Annotated[int, Field(ge=1, le=MAX_SIZE)]
+    confidence: Annotated[float, Field(gt=0, le=1 - 1e-9)]
+    max_rows: int | None
+    neighbours: str | None
+    range: tuple[float, float] | None
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.privacy != "local" and self.sites > MAX_SITES:
+            raise ValueError(f"give at most {MAX_SITES:,} sites, or use local privacy")
+        if self.privacy != "example" and (self.max_rows or self.neighbours):
+            raise ValueError("max_rows and neighbours are for example-level privacy only")
+        return self
+
+    def priced(self, epsilon: float, size: int) -> Priced:
+        """One query's noise, at an equal share of a plan that takes each site's whole budget."""
+        budget = Budget(epsilon, self.delta)
+        notion = self._notion().settled(budget, size, size)
+        kind, entities = notion.terms(budget, quieter_noise(budget, self.queries), self.queries)
+        held = RULES[notion.rule("sum")].admit(budget, Spent(), budget, kind)[0]
+        charge = Charge(held.noise, held.epsilon, held.delta, held.mu_squared, entities)
+        schema = Schema.of({"value": {"range": list(self.range or (0, 1))}})
+        query: Query = Sum((Column("value"),)) if self.range else Counts()
+        noise = notion.noise(schema, charge, query, 1 / self.queries)
+        return Priced(notion, charge, noise, 1 if self.privacy == "local" else self.sites)
+
+    def meets(self, tolerance: float, epsilon: float, size: int, adaptive: bool = False) -> bool:
+        """Whether all the proportions are within `tolerance`, with chance `confidence`.
+
+        An `adaptive` query may depend on earlier answers, so it gets rows that they did not use.
+        """
+        priced = self.priced(epsilon, size)
+        rows = size * priced.draws
+        if adaptive and not priced.charge.entities:  # Else each query has its own already.
+            rows //= self.queries
+        miss = log_miss(tolerance, rows, priced.noise, priced.draws)
+        return miss <= math.log((1 - self.confidence) / self.queries)
+
+    def _notion(self) -> Notion:
+        options = {"neighbours": self.neighbours, "max_rows": self.max_rows}
+        facts = {name: value for name, value in options.items() if value is not None}
+        if self.max_rows is not None:
+            facts["person"] = "person"
+        if self.privacy == "local":
+            facts["entity"] = "row"
+        return notion_of({"notion": self.privacy, **facts})
