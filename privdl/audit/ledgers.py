@@ -147,7 +147,9 @@ class _Replay:
         self.own[entry.analyst] = own
         if not (own == entry.own and _agree(entry.spent, self.spent)):
             if self.sound:  # After one wrong balance, all that follow are wrong too.
-                self._find("balances", f"entry {number} has a balance that the charges do not give.")
+                self._find(
+                    "balances", f"entry {number} has a balance that the charges do not give."
+                )
             if 0 <= entry.spent.delta <= 1 and 0 <= entry.spent.epsilon < 1e30:
                 self.recorded = entry.spent
         total = self.rule.guarantee(self.budget, self.spent)[0]

@@ -1,10 +1,12 @@
 """A ledger's raw records, from its database or an export. Damage is reported, never raised."""
 
 import json
+import os
 import re
 import sqlite3
 from dataclasses import dataclass, field
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -55,6 +57,11 @@ class _Export:
     entries: list[_Line]
 
 
+class _AsFound(FileStorage):
+    def __post_init__(self) -> None:
+        """A site refuses a damaged database. An audit reads what it can."""
+
+
 def read_records(source: Source) -> Records | None:
     """The records of `source`, or None if it is a file of some other kind."""
     if isinstance(source, Site | Ledger):
@@ -71,12 +78,12 @@ def read_records(source: Source) -> Records | None:
                 raise InputError(f"{source} is not a site: it has no {path.name}.")
             return Records(name, live=True, faults=["the ledger is missing."])
     with validating(str(source)):
-        if path.exists() and not path.is_file():
-            raise InputError(f"{source} is not a regular file.")
+        if not (S_ISREG(path.stat().st_mode) and os.access(path, os.R_OK)):
+            raise InputError(f"{source} is not a file that you may read.")
+        if path.suffix == ".sqlite" or _is_database(path):
+            return _from_database(_AsFound(path), name)
         with path.open("rb") as file:
             start = file.read(4096)
-            if start.startswith(b"SQLite format 3\0") or path.suffix == ".sqlite":
-                return _from_database(FileStorage(path), name)
             if path.suffix.lower() != ".json" and not start.lstrip().startswith(b"{"):
                 return None
             text = start + file.read()
@@ -95,6 +102,15 @@ def export(source: Source, path: str | Path) -> Records:
     with replacing(path) as file:
         json.dump(header | {"faults": records.faults, "entries": entries}, file, indent=1)
     return records
+
+
+def _is_database(path: Path) -> bool:
+    # SQLite must be the one to look: closing the file here would drop this process's locks on it.
+    try:
+        with _AsFound(path).connect() as db:
+            return db.execute("PRAGMA page_count").fetchone()[0] > 0
+    except (sqlite3.Error, UnicodeDecodeError) as error:
+        return getattr(error, "sqlite_errorcode", None) != sqlite3.SQLITE_NOTADB
 
 
 def _from_database(storage: Storage, name: str) -> Records:

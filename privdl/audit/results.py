@@ -4,17 +4,19 @@ import csv
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from decimal import Decimal
+from decimal import ROUND_CEILING, Context
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from privdl import accounting
 from privdl.accounting import Release
+from privdl.accounting.releases import written
 from privdl.files.writing import replacing, spreadsheet_text
 
 USUAL_DELTA = 1e-6  # For Gaussian noise, when nobody names a delta.
 FALSE_POSITIVE_RATES = (0.01, 0.1)
 COLUMNS = ("site", "time", "analyst", "purpose", "noise", "steps", "epsilon", "delta", "id")
+_SIX_DIGITS = Context(prec=6, rounding=ROUND_CEILING)
 Basis = Literal["guaranteed", "if fixed in advance"]
 
 
@@ -32,7 +34,7 @@ class Figure(NamedTuple):
         return cls(*map(max, zip((0.0, 0.0), *figures, strict=True)))
 
     def __str__(self) -> str:
-        return f"epsilon {self.epsilon:.6g}, delta {self.delta:.6g}"
+        return f"epsilon {rounded_up(self.epsilon)}, delta {rounded_up(self.delta)}"
 
 
 @dataclass(frozen=True)
@@ -188,11 +190,16 @@ class Audit:
         return fragment(self)
 
 
+def rounded_up(amount: float) -> str:
+    """Six digits of an upper bound."""
+    return f"{float(_SIX_DIGITS.plus(written(amount))):g}"
+
+
 def _add(amounts: list[float]) -> float:
     """The sum of the decimals as written, so that three spends of 0.1 are within a limit of 0.3."""
     if len(amounts) < 2 or math.inf in amounts:
         return float(sum(amounts))
-    return float(sum(Decimal(repr(amount)) for amount in amounts if amount))
+    return float(sum(written(amount) for amount in amounts if amount))
 
 
 def _finite(value: Any) -> Any:

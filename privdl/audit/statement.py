@@ -5,7 +5,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from privdl.audit.results import COLUMNS, FALSE_POSITIVE_RATES, Audit, Figure, Protection
+from privdl.accounting.admission import rounded_down
+from privdl.accounting.budget import exact
+from privdl.audit.results import (
+    COLUMNS,
+    FALSE_POSITIVE_RATES,
+    Audit,
+    Figure,
+    Protection,
+    rounded_up,
+)
 
 Table = tuple[Sequence[str], list[list[str]], int]  # Headings, lines, and how many are left out.
 
@@ -65,9 +74,9 @@ def tables(audit: Audit, most: int) -> dict[str, Table]:
             **account.figure._asdict(),
             "basis": "has findings" if account.findings else account.basis,
             "budget": account.budget and account.budget.epsilon,
-            "left": account.left and account.left.epsilon,
+            "left": account.left and rounded_down(exact(account.left.epsilon, "left")),
             "if fixed in advance": account.if_fixed
-            and "{:.4g} at delta {:g}".format(*account.if_fixed),
+            and "{} at delta {}".format(*map(rounded_up, account.if_fixed)),
         }
         for account in audit.accounts
     ]
@@ -93,7 +102,7 @@ def _table(records: Sequence[dict[str, Any]], count: int) -> Table:
 
 def _cell(value: Any) -> str:
     if isinstance(value, int | float):
-        return f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
+        return f"{value:,}" if isinstance(value, int) else rounded_up(value)
     return value or "-"
 
 

@@ -74,7 +74,9 @@ class Forecast:
             f"chance {chance}."
         )
         if total := self.sites if local else self.sites * (self.rows or 0):
-            lines.append(f"That margin is {self.margin / total:.3g} a row.")
+            lines.append(
+                f"Divided by the number of rows, that margin is {self.margin / total:.3g}."
+            )
         lines.append(f"Under {self.privacy}. {self.protects}")
         return "\n".join(lines + [f"  Assumed: {text}" for text in self.assumptions])
 
@@ -166,10 +168,10 @@ def _sought(
     name = "sites" if study.privacy == "local" else "rows"
     if tolerance is not None:
         checked("tolerance", tolerance, 1e-9, 0.5)
-        if study.range or study.max_rows or study.neighbours == "replace-one":
+        if study.range or study.max_rows:
             raise InputError(
-                "A tolerance is for proportions of independent rows. With a range, max_rows or "
-                "replace-one, give a margin."
+                "A tolerance is for proportions of independent rows. With a range or max_rows, "
+                "give a margin."
             )
         if margin is not None or (epsilon is None) == (size is None):
             raise InputError(_QUESTIONS.replace("rows", name))
@@ -177,7 +179,9 @@ def _sought(
     if (epsilon is None) == (margin is None):
         raise InputError(_QUESTIONS.replace("rows", name))
     if size is None and study.privacy != "example":
-        raise InputError(f"Under {study.privacy} privacy the noise depends on the {name}: give them.")
+        raise InputError(
+            f"Under {study.privacy} privacy the noise depends on the {name}: give them."
+        )
     if margin is None:
         return "noise"
     checked("margin", margin, 1e-30, 1e30)
@@ -214,7 +218,7 @@ def _assumptions(
     if tolerance:
         found.append("The rows are independent draws, and the queries are fixed in advance.")
     if study.privacy != "local" and (size or 0) > MAX_ROWS:
-        found.append(f"A site could hold so many rows. The limit is {MAX_ROWS:,}: use more sites.")
+        found.append(f"The rows would fit, but a site holds at most {MAX_ROWS:,}. Use more sites.")
     return found
 
 

@@ -56,7 +56,9 @@ class Study(Strict):
         charge = Charge(held.noise, held.epsilon, held.delta, held.mu_squared, entities)
         schema = Schema.of({"value": {"range": list(self.range or (0, 1))}})
         query: Query = Sum((Column("value"),)) if self.range else Counts()
-        noise = notion.noise(schema, charge, query, 1 / self.queries)
+        # A plan leaves a sliver of each share unused, which can cost a query one entity.
+        share = (1 - 1e-12 if entities else 1) / self.queries
+        noise = notion.noise(schema, charge, query, share)
         return Priced(notion, charge, noise, 1 if self.privacy == "local" else self.sites)
 
     def meets(self, tolerance: float, epsilon: float, size: int, adaptive: bool = False) -> bool:

@@ -1,0 +1,58 @@
+import csv
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from privdl.audit import audit
+
+SCRIPT = "<script>document.title='taken'</script>"
+CHROMIUM = shutil.which("chromium")
+FLAGS = (
+    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync"
+)
+
+
+@pytest.fixture
+def sources(make, files):
+    make("north", 0.5, purpose=SCRIPT)
+    (files / "r.csv").write_text(
+        "mechanism,epsilon,site,purpose,date\npure,0.25,$\\x$,=1+1,2026-03-01\n"
+        "pure,0.25,$\\x$,,2026-01-01\n"
+    )
+    return "north r.csv"
+
+
+def test_text_stays_text(sources, run, files):
+    run(f"audit {sources} --limit 0.9 --report page.html --csv out.csv", 1)
+    page = (files / "page.html").read_text("utf-8")
+    assert page.count("<svg") == 2 and "over the limit" in page and "at most 2.8%" in page
+    for html in (page, audit(sources.split())._repr_html_()):
+        assert "<script" not in html and "epsilon 1, delta 0" in html
+    with (files / "out.csv").open() as file:
+        assert [line["purpose"] for line in csv.DictReader(file)] == [SCRIPT, "'=1+1", ""]
+
+
+def test_an_unused_site_a_lost_ledger_and_a_dated_file_get_a_page(sources, make, run, files):
+    make("new", privacy="distributional")
+    (files / "north/ledger.sqlite").write_bytes(b"lost")
+    for source, code, words in (
+        ("new", 0, "no bound"),
+        ("north", 1, "damaged"),
+        ("r.csv", 0, "Feb"),
+    ):
+        run(f"audit {source} --report page.html", code)
+        assert words in (files / "page.html").read_text("utf-8")
+
+
+@pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
+def test_the_report_opens_in_chromium(sources, run, files):
+    run(f"audit {sources} --report page.html")
+    root = hasattr(os, "geteuid") and os.geteuid() == 0
+    flags = [*FLAGS.split(), f"--user-data-dir={files / 'profile'}", *["--no-sandbox"] * root]
+    command = [CHROMIUM, *flags, "--dump-dom", (files / "page.html").as_uri()]
+    dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=180).stdout
+    assert "<title>Privacy audit</title>" in dom and dom.count("<svg") == 2
+    assert "<script" not in dom and "&lt;script&gt;document.title" in dom

@@ -1,0 +1,86 @@
+import json
+
+import pytest
+
+from privdl import accounting
+from privdl.audit import audit
+
+HEAD = "mechanism,scale,sensitivity,count,sampling_rate,epsilon,delta,relation,site,purpose\n"
+
+
+@pytest.fixture
+def listed(tmp_path):
+    def write(*lines):
+        (tmp_path / "releases.csv").write_text(HEAD + "\n".join(lines))
+        return tmp_path / "releases.csv"
+
+    return write
+
+
+def test_the_census_budget(tmp_path, run):
+    (tmp_path / "c.json").write_text(json.dumps([{"mechanism": "zcdp", "rho": "293764/114921"}]))
+    result = run(f"audit {tmp_path}/c.json --delta 1e-10 --json")
+    assert (round(result["epsilon"], 2), result["delta"], result["findings"]) == (17.14, 1e-10, [])
+
+
+def test_a_file_is_a_fixed_schedule_with_the_adaptive_figure_beside_it(listed, run):
+    path = listed("gaussian,10,1,20,,,,,a,x", "laplace,10,1,30,,,,,b,x", "laplace,5,1,1,,,,,,y")
+    a, b, both = rows = accounting.read_releases(path)
+    result = audit(path, delta=1e-5)
+    assert result.epsilon == accounting.epsilon(rows, 1e-5)
+    assert result.if_adaptive.epsilon == accounting.adaptive_epsilon(rows, 1e-5) > result.epsilon
+    assert result.tradeoff() == accounting.tradeoff(rows, [0.01, 0.1])
+    assert result.by_purpose[0]["epsilon"] == accounting.epsilon([a, b], 1e-5)
+    worst = max(accounting.epsilon([row, both], 1e-5) for row in (a, b))
+    assert audit(path, delta=1e-5, disjoint=True).epsilon == worst < result.epsilon
+    printed = run(f"audit {path}")
+    for words in ("fixed in advance", "read as add/remove", "adaptively", "priced at delta 1e-06"):
+        assert words in printed
+
+
+def test_pure_releases_need_no_delta_and_add_to_a_ledger(listed, make):
+    result = audit([listed("laplace,20,1,20,,,,,north,"), make("north", 0.1)], disjoint=True)
+    assert (result.epsilon, result.delta, result.basis) == (1.1, 0, "if fixed in advance")
+
+
+@pytest.mark.parametrize(
+    ("line", "wrong"),
+    [
+        ("laplace,2,1,1,,0.1,,,,", True),
+        ("laplace,3,1,1,,0.3333,,,,", False),
+        ("laplace,10,1,3,,0.1,,,,", False),
+        ("laplace,10,1,3,,0.09,,,,", True),
+        ("gaussian,4.23,1,1,,1,1e-6,,,", False),
+        ("gaussian,4.1,1,1,,1,1e-6,,,", True),
+        ("gaussian,1.1,1,10000,0.01,5.2,1e-5,,,", False),
+        ("gaussian,1.1,1,10000,0.01,3,1e-5,,,", True),
+    ],
+)
+def test_a_claim_is_checked_against_the_noise(listed, line, wrong):
+    assert ["row 1 claims" in text for text in audit(listed(line)).findings] == [True] * wrong
+
+
+@pytest.mark.parametrize("site", ["a", "b"])
+def test_mixed_relations(listed, site):
+    path = listed("laplace,1,1,1,,,,,a,", f"laplace,1,1,1,,,,replace,{site},")
+    assert "neighbouring relations" in audit(path).findings[0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("releases.csv --delta 0", "No epsilon covers"),
+        ("releases.csv --delta 2", "delta must be"),
+        ("releases.csv --limit nan", "limit must be"),
+        ("releases.csv ./releases.csv", "twice"),
+        ("releases.csv --csv releases.csv", "would replace"),
+        (f"releases.csv --receipt {'a' * 64}", "against a ledger"),
+        ("north --receipt abc", "64 hexadecimal"),
+        ("absent.csv", "No such file"),
+        (".", "not a site"),
+    ],
+)
+def test_bad_input_exits_2(listed, files, make, run, arguments, cause):
+    listed("gaussian,1,1,1,,,,,,")
+    make("north")
+    assert cause in run(f"audit {arguments}", 2)
