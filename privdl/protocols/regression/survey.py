@@ -17,12 +17,14 @@ from privdl.queries import (
     Categories,
     Clip,
     Column,
+    Constant,
     Counts,
     Not,
     Plan,
     Scalar,
     Schema,
     Sum,
+    Value,
 )
 from privdl.queries.expressions import Floats
 from privdl.queries.schema import Strict
@@ -59,7 +61,8 @@ def labelled(schema: Schema) -> Scalar:
 
 
 def is_exact(plan: Plan) -> bool:
-    return plan.sd(Counts(), 1) == 0
+    # Not a count: at a huge epsilon its noise rounds to 0, and a sum's lattice is far finer.
+    return plan.sd(Sum(features=(Value(Constant(1)),)), 1) == 0
 
 
 def at_least_noise(count: float, sd: float) -> float:
