@@ -52,6 +52,8 @@ class OneRoundConjunction(Protocol):
             _condition(schema, name, part, scales.get(name))
             for name, part in zip(schema.features, parts, strict=True)
         ]
+        if closure.any():  # Positives too thinly spread over a column to see put no limit on it.
+            conditions = [condition for condition in conditions if any(condition.mask)]
         return conjunction(
             schema, conditions, NOMINAL, 1 - NOMINAL, label=self.label, measured=False
         )
@@ -97,8 +99,6 @@ def smallest_hypothesis(plan: Plan, message: Any) -> str:
         found[axis.column] = seen = (
             counts > tail(plan, FALSE_ALARM / (axis.size - 2 or 1)) * answer.sd
         )
-        if rows > 2 * answer.sd and not seen.any():
-            seen[:] = True  # The rows are somewhere, too thinly spread to see.
         if axis.column in scales and (cells := np.flatnonzero(seen[:-1])).size:
             ranges[axis.column] = int(cells[0]) * step, int(cells[-1] + 1) * step
     for level in range(digits - 1 if ranges else 0, 0, -1):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
@@ -31,6 +32,10 @@ class Axis:
     @property
     def size(self) -> int:
         return len(self.labels) + 1 if self.labels else len(self.edges) + 2
+
+    @property
+    def is_bit(self) -> bool:
+        return len(self.labels) == 2
 
     @cached_property
     def cells(self) -> Categories | Bins:
@@ -144,7 +149,8 @@ class Ruler:
         """One digit gives from 3 to 32 steps. Each further digit divides every step by ten."""
         low, high = spec.range
         power = math.floor(math.log10((high - low) / 3))
-        first, last = math.floor(low / 10.0**power), math.floor(high / 10.0**power) + 1
+        step = Fraction(10) ** power
+        first, last = Fraction(repr(low)) // step, Fraction(repr(high)) // step + 1
         finer = 10 ** (digits - 1)
         return cls(first * finer, (last - first) * finer, power - digits + 1)
 

@@ -27,13 +27,14 @@ from privdl.queries.expressions import Floats
 class Tuning:
     class_share: float = 0.01
     exit_share: float = 0.05
-    first_share: float = 0.5  # Of the rest, at least, for the first count, which is of all columns.
+    first_share: float = (
+        0.42  # Of the rest, at least, for the first count, which is of all columns.
+    )
     rounds: float = 0.3  # Times the root of the signal.
     width: float = 400  # The signal at which a round counts as many columns as there are rounds.
-    haste: float = 1.5
-    rival: float = 0.0
+    haste: float = 2.0  # A recount gets this many times the mean share of those after it.
     least_width: int = 3
-    purity: tuple[float, float] = (2.0, 0.0)  # At the first rule, and at the last.
+    purity: tuple[float, float] = (2.0, 0.0)  # From the first rule to the last: see `best`.
 
 
 TUNING = Tuning()
@@ -56,11 +57,7 @@ class DecisionList(Protocol):
         while len(rules) < self.max_rules:
             purity = float(np.interp(len(rules), [0, self.max_rules], TUNING.purity))
             if rounds:
-                promise = np.array([table.promise(left, purity) for table in tables])
-                ranked = np.argsort(-promise, kind="stable")[:width]
-                if width < len(tables) and promise.max() > 0:
-                    ranked = ranked[promise[ranked] >= TUNING.rival * promise.max()]
-                chosen = [tables[i] for i in ranked]
+                chosen = sorted(tables, key=lambda table: -table.promise(left, purity))[:width]
                 share = (plan.left - TUNING.exit_share) * TUNING.haste / (rounds - 1 + TUNING.haste)
                 left = _recount(plan, chosen, [rule.condition for rule in rules], share)
                 rounds -= 1

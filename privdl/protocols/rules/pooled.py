@@ -12,12 +12,13 @@ from pydantic import Field
 
 from privdl.protocols.model import Hypothesis
 from privdl.protocols.protocol import Protocol
-from privdl.protocols.rules.conditions import Condition
+from privdl.protocols.rules.conditions import Axis, Condition
+from privdl.protocols.rules.faint import fixed_bits
 from privdl.protocols.rules.hypotheses import all_of, chance, conjunction, exits
 from privdl.protocols.rules.screening import screen
-from privdl.protocols.rules.survey import class_sizes, cut_columns, label_cells, signal
+from privdl.protocols.rules.survey import class_sizes, cut_columns, label_cells, public_rows, signal
 from privdl.protocols.targets import binary_label
-from privdl.queries import Add, Between, Counts, Cross, Plan, Schema
+from privdl.queries import Add, All, Between, Counts, Cross, FirstMatch, Plan, Schema
 from privdl.queries.expressions import Floats
 
 
@@ -26,12 +27,14 @@ class Tuning:
     class_share: float = 0.02
     passes: tuple[float, ...] = (100, 400, 1600)  # The signals at which one more is made.
     review_weight: float = 6  # Reviews get the share that screening this many columns would.
-    least_review: float = 0.15
+    reviewing: float = 0.15  # The least share for reviews.
     reviews: int = 3
-    accept: float = 1.5  # In sds of evidence.
-    accept_last: float = 1.0
+    accept: float = 2.0  # In sds of evidence.
+    accept_last: float = 3.0  # Higher, as no later review can undo it.
     reject: float = 1.0
     leads: int = 20
+    faint: float = 400  # Rows for each sd of one count, below which reviews see too little.
+    faint_check: float = 0.05
 
 
 TUNING = Tuning()
@@ -51,15 +54,17 @@ class Conjunction(Protocol):
         return 3 * len(schema.features)
 
     def learn(self, plan: Plan) -> Hypothesis:
-        # Class sizes are held as (the other class, the enclosed class).
-        order = [1 - self.label, self.label]
-        everyone = class_sizes(plan, TUNING.class_share)[0][order]
+        everyone = class_sizes(plan, TUNING.class_share)[0][self._classes]
         axes = cut_columns(plan, everyone.sum())
-        passes = 1 + int(np.searchsorted(TUNING.passes, signal(plan, everyone.sum())))
-        reviewing = max(
-            TUNING.review_weight / (TUNING.review_weight + len(axes)), TUNING.least_review
+        rows, sd = (
+            public_rows(plan) or everyone.sum(),
+            plan.sd(Counts((label_cells(plan.schema),)), 1),
         )
-        jury = _Jury(plan, order, self.max_conditions, everyone)
+        if rows < TUNING.faint * sd and all(axis.is_bit for axis in axes):
+            return self._learn_faint(plan, axes)
+        passes = 1 + int(np.searchsorted(TUNING.passes, signal(plan, everyone.sum())))
+        reviewing = max(TUNING.review_weight / (TUNING.review_weight + len(axes)), TUNING.reviewing)
+        jury = _Jury(plan, self._classes, self.max_conditions, everyone)
         for remaining in range(passes, 0, -1):
             share, rate = plan.left / remaining, jury.inside[1] / jury.inside.sum()
             where, screening = all_of(jury.kept), share * (1 - reviewing)
@@ -70,6 +75,20 @@ class Conjunction(Protocol):
         prior = everyone[1] / everyone.sum()
         inside, outside = (chance(c, jury.sd, prior) for c in (jury.inside, everyone - jury.inside))
         return conjunction(plan.schema, jury.kept, inside, outside, label=self.label, measured=True)
+
+    def _learn_faint(self, plan: Plan, axes: list[Axis]) -> Hypothesis:
+        kept = fixed_bits(plan, axes, self.label, plan.left - TUNING.faint_check)
+        kept = kept[: self.max_conditions]
+        cells = Cross((FirstMatch((all_of(kept) or All(),)), label_cells(plan.schema)))
+        answer = plan.ask(Counts((cells,)), plan.left)
+        counts = answer.values.reshape(2, 3)[:, self._classes]
+        inside, outside = chance(counts[0], answer.sd, 0.75), chance(counts[1], answer.sd, 0.25)
+        return conjunction(plan.schema, kept, inside, outside, label=self.label, measured=True)
+
+    @property
+    def _classes(self) -> list[int]:
+        """The order in which counts are held: the other class, then the enclosed one."""
+        return [1 - self.label, self.label]
 
 
 class Disjunction(Conjunction):
@@ -101,8 +120,7 @@ class _Jury:
         evidence = self._evidence(counts, answer.sd)
 
         kept = [c for c, z in zip(self.kept, evidence, strict=False) if z > -TUNING.reject]
-        bar = TUNING.accept_last if last else TUNING.accept
-        pending = []
+        pending, bar = [], TUNING.accept_last if last else TUNING.accept
         for (condition, seen), z in zip(self.waiting.items(), evidence[len(held) :], strict=True):
             seen.append(z)
             total = sum(seen) / len(seen) ** 0.5

@@ -37,13 +37,13 @@ def screen(
     totals = {axis.column: np.zeros(axis.size) for axis in axes}
     precision = 0.0
     for part in share * shares / shares.sum():
-        answer = plan.ask(Sum((weight,), tuple(map(_feature, axes)), where=where), part)
+        answer = plan.ask(Sum((weight,), tuple(map(contrast, axes)), where=where), part)
         fresh = 1 / max(answer.sd, 1e-9) ** 2
         precision += fresh
         leads = []
         for axis, values in zip(axes, answer.parts(), strict=True):
             total = totals[axis.column]
-            cells = values * [-0.5, 0.5, 0] if _is_bit(axis) else values
+            cells = values * [-0.5, 0.5, 0] if axis.is_bit else values
             total += fresh / precision * (cells - total)
             leads += _leads(axis, total, precision**-0.5, label)
         leads.sort(key=lambda lead: -lead.gain)
@@ -53,19 +53,15 @@ def screen(
     return leads[:count]
 
 
-def _is_bit(axis: Axis) -> bool:
-    return len(axis.labels) == 2
-
-
-def _feature(axis: Axis) -> Feature:
-    # The two cells of a bit have opposite totals, so one number tells both, with less noise.
-    return Table(axis.cells, ((-1,), (1,), (0,))) if _is_bit(axis) else OneHot(axis.cells)
+def contrast(axis: Axis) -> Feature:
+    """A bit as ±1, whose one total has less noise than its two cells'; other columns one-hot."""
+    return Table(axis.cells, ((-1,), (1,), (0,))) if axis.is_bit else OneHot(axis.cells)
 
 
 def _leads(axis: Axis, totals: Floats, sd: float, label: int) -> list[Lead]:
     """Conditions that shut out the cells where the class is scarce."""
     cells, losses = np.arange(axis.size - 1), -totals[:-1]
-    if _is_bit(axis):
+    if axis.is_bit:
         options = [(cells == losses.argmax(), losses.max() - sd / 2)]
     elif axis.labels:
         out = (losses > sd) | (cells == losses.argmax())

@@ -25,6 +25,12 @@ def class_sizes(plan: Plan, share: float, where: Scalar | None = None) -> tuple[
     return sizes + doubt * (sizes.mean() - sizes), answer.sd
 
 
+def public_rows(plan: Plan) -> float:
+    """The number of rows or entities if every site makes it public, and otherwise 0."""
+    sizes = [site.public_size or 0 for site, _ in plan.members]
+    return sum(sizes) if all(sizes) else 0
+
+
 def signal(plan: Plan, rows: float) -> float:
     """Rows for each sd of noise, if the whole budget went on a histogram of every column."""
     query = Counts((label_cells(plan.schema),) * len(plan.schema.features))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from privdl.protocols.rules.conditions import Axis, Condition, Mask
 from privdl.queries.expressions import Floats
@@ -10,9 +11,9 @@ from privdl.queries.expressions import Floats
 
 @dataclass(frozen=True)
 class Tuning:
-    drift: float = 0.5  # How unevenly a rule on one column may thin the cells of another.
+    drift: float = 0.35  # How unevenly a rule on one column may thin the cells of another.
     caution: float = 1.0  # In sds, taken off a rule's gain.
-    visible: float = 0.0  # In sds: a category with fewer rows joins no rule.
+    missing: float = 3.0  # In sds: most columns lack no value, so fewer rows than this are noise.
 
 
 TUNING = Tuning()
@@ -84,11 +85,11 @@ class LabelTable:
                 )
         return mask, float(best)
 
-    def _orders(self, rate: float) -> list[np.ndarray]:
+    def _orders(self, rate: float) -> list[NDArray[np.intp]]:
         """Orders of cells whose beginnings are the conditions to try."""
         counts, sds = self.counts.clip(min=0), np.sqrt(self.variances.sum(axis=1))
-        visible = self.counts.sum(axis=1) > TUNING.visible * sds
-        visible[-1] = self.counts[-1].sum() > 3 * sds[-1]  # Most columns lack no value.
+        visible = self.counts.sum(axis=1) > 0
+        visible[-1] = self.counts[-1].sum() > TUNING.missing * sds[-1]
         if self.axis.labels:
             rates = (counts[:, 1] + rate * (sds + 1)) / (counts.sum(axis=1) + sds + 1)
             order = np.argsort(rates, kind="stable")
