@@ -1,6 +1,6 @@
 """Boosting's accuracy against its peers'.
 
-    python benchmarks/boosting.py DATA_DIR BASELINES.csv [--runs 10] [--only PART]
+    python benchmarks/boosting.py DATA_DIR BASELINES.csv [--runs 30] [--only PART]
 
 DATA_DIR has a folder for each table. BASELINES.csv holds the peers' figures on the same splits.
 Noise is simulated and seeded. Exits 1 if a target is missed.
@@ -119,7 +119,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("baselines", type=Path)
-    parser.add_argument("--runs", type=int, default=10)
+    parser.add_argument("--runs", type=int, default=30)
     parser.add_argument("--only", choices=["quarter", "laplace", "rmse", "ample", "heart"])
     args = parser.parse_args()
     missed = 0

@@ -54,7 +54,7 @@ def main():
     parser.add_argument("--rows", type=int, nargs="+", default=[0, 1_000_000, 10_000_000])
     args = parser.parse_args()
     schema = Schema.read(args.data / "adult" / "schema.toml")
-    adult = pd.read_csv(args.data / "adult" / "train.csv.gz")
+    adult = pd.read_csv(args.data / "adult" / "train.csv.gz").fillna("?")  # DP-EBM takes no gaps.
     ours(adult, schema)  # Imports are not timed.
     for rows in args.rows:
         chosen = np.random.default_rng(0).integers(0, len(adult), rows)

@@ -150,7 +150,8 @@ class AdaBoost(Protocol):
         scored, centres = score_bins(
             _total(2 * start, votes, [2 * s for s in sizes]), 2 * start, spread, schedule
         )
-        offset, slope = calibrate(classes, 0, centres, classes.tally(plan, [scored], plan.left)[0])
+        classes, tallies = classes.tally(plan, [scored], plan.left)
+        offset, slope = calibrate(classes, 0, centres, tallies[0])
         score = _total(offset + 2 * slope * start, votes, [2 * slope * size for size in sizes])
         return Hypothesis(link="logit", scores=(score,), details={"rounds": rounds})
 

@@ -53,7 +53,7 @@ class Boosting(Protocol):
         # A numeric column has its bins, and up to as many common values with a gap after each.
         specs = (schema[name] for name in schema.features)
         cells = sum(
-            2 * TUNING.bins[1] if isinstance(s, Numeric) else len(s.categories) + 1 for s in specs
+            2 * TUNING.most_bins if isinstance(s, Numeric) else len(s.categories) + 1 for s in specs
         )
         parts = (classes + 1) * 4 * (len(schema.features) + 3)
         if max(classes + 1, 2) * cells > MAX_CELLS or parts > MAX_NODES:
@@ -64,7 +64,8 @@ class Boosting(Protocol):
 
     def learn(self, plan: Plan) -> Hypothesis:
         outcome, schedule, densities = _measure(plan)
-        terms = _survey(plan, outcome, schedule, densities)
+        outcome, terms = _survey(plan, outcome, schedule, densities)
+        schedule = Schedule.of(plan, outcome.rows)  # The survey has counted the rows again.
         effects = _boost(plan, outcome, schedule, terms)
         effects = _calibrate(plan, outcome, schedule, terms, effects)
         offset, factor = outcome.units
@@ -90,24 +91,24 @@ def _measure(plan: Plan) -> tuple[Outcome, Schedule, dict[str, Density]]:
         classes = Classes.ask(plan, TUNING.count_share)
         schedule = Schedule.of(plan, classes.rows)
         return classes, schedule, locate(plan, numeric, classes.rows, schedule.locate_share)
-    rows = max(float(plan.ask(Counts(), TUNING.count_share / 2).values[0]), 1.0)
+    rows = max(float(plan.ask(Counts(), TUNING.count_share).values[0]), 1.0)
     schedule = Schedule.of(plan, rows)
     densities = locate(plan, [*numeric, target], rows, schedule.locate_share)
-    number = Number.ask(plan, 2 * TUNING.count_share, densities.pop(target), schedule.signal)
+    number = Number.ask(plan, 3 * TUNING.count_share, densities.pop(target), schedule.signal)
     return number, schedule, densities
 
 
 def _survey(
     plan: Plan, outcome: Outcome, schedule: Schedule, densities: dict[str, Density]
-) -> list[Term]:
+) -> tuple[Outcome, list[Term]]:
     """Each column's own relation to the target, after a term for the intercept."""
     bins = {name: density.bins(schedule.bins) for name, density in densities.items()}
     names = plan.schema.features
     cells: list[Cells] = [bins[name] if name in bins else Categories(name) for name in names]
     centres = [densities[n].centres(bins[n]) if n in bins else None for n in names]
-    tallies = outcome.tally(plan, cells, schedule.survey_share * plan.left)
+    outcome, tallies = outcome.tally(plan, cells, schedule.survey_share * plan.left)
     intercept = Term(Cross(), np.ones(1), outcome.base[:, None], np.ones((1, 1)), np.ones(1))
-    return [intercept, *map(smooth, cells, centres, tallies, [outcome] * len(names))]
+    return outcome, [intercept, *map(smooth, cells, centres, tallies, [outcome] * len(names))]
 
 
 def _boost(plan: Plan, outcome: Outcome, schedule: Schedule, terms: list[Term]) -> Effects:
@@ -188,7 +189,7 @@ def _calibrate(
     bins, centres = zip(*(score_bins(*each, schedule) for each in scored), strict=True)
     if isinstance(outcome, Number):
         outcome = outcome.within(3 * schedule.signal**0.3)
-    tallies = outcome.tally(plan, bins, plan.left)
+    outcome, tallies = outcome.tally(plan, bins, plan.left)
     lines = [calibrate(outcome, i, centres[i], tally) for i, tally in enumerate(tallies)]
     offsets, slopes = np.array(lines).T[:, :, None]
     return [offsets + slopes * effects[0], *(slopes * effect for effect in effects[1:])]

@@ -43,7 +43,7 @@ class Descent:
             if expected > 1e-12:
                 self._pairs.append((move, change))
         move = self._newton(gradient)
-        part = 1.5 / max(float(np.linalg.norm(move)), 1.5)
+        part = 1 / max(float(np.linalg.norm(move)) / TUNING.longest_step, 1)
         self._last = part * move, gradient, part
         self.position = self.position + part * move
         self._rounds += 1

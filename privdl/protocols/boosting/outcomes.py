@@ -12,7 +12,7 @@ import numpy as np
 
 from privdl.protocols.binning import Density
 from privdl.protocols.model import Hypothesis
-from privdl.protocols.targets import classes_of, target_of
+from privdl.protocols.targets import target_of
 from privdl.queries import (
     Add,
     Apply,
@@ -58,8 +58,10 @@ class Outcome(ABC):
         return np.log(self.means / (1 - self.means))
 
     @abstractmethod
-    def tally(self, plan: Plan, partitions: Sequence[Cells], share: float) -> list[Tally]:
-        """The outputs' totals in each partition."""
+    def tally(
+        self, plan: Plan, partitions: Sequence[Cells], share: float
+    ) -> tuple["Outcome", list[Tally]]:
+        """What is then known of the outcome, and the outputs' totals in each partition."""
 
     @abstractmethod
     def residual(self, output: int, score: Scalar) -> Scalar:
@@ -82,26 +84,41 @@ class Outcome(ABC):
 @dataclass(frozen=True)
 class Classes(Outcome):
     label: Categories
-    count: int
+    totals: Floats  # Of each class, with noise of this variance:
+    noise: float
 
     @classmethod
     def ask(cls, plan: Plan, share: float) -> "Classes":
-        label, count = Categories(target_of(plan.schema)), len(classes_of(plan.schema))
+        label = Categories(target_of(plan.schema))
         answer = plan.ask(Counts((label,)), share)
-        counts = answer.values[:count].clip(min=max(answer.sd, 0.5))
-        rows = float(counts.sum())
-        return cls(rows, counts[1 if count == 2 else 0 :] / rows, label, count)
+        return cls.of(label, answer.values[:-1], answer.sd**2)
 
-    def tally(self, plan: Plan, partitions: Sequence[Cells], share: float) -> list[Tally]:
+    @classmethod
+    def of(cls, label: Categories, totals: Floats, noise: float) -> "Classes":
+        counts = totals.clip(min=max(noise**0.5, 0.5))
+        rows = float(counts.sum())
+        return cls(rows, counts[1 if len(counts) == 2 else 0 :] / rows, label, totals, noise)
+
+    @property
+    def count(self) -> int:
+        return len(self.totals)
+
+    def tally(
+        self, plan: Plan, partitions: Sequence[Cells], share: float
+    ) -> tuple["Classes", list[Tally]]:
         answer = plan.ask(Counts(tuple(Cross((self.label, c)) for c in partitions)), share)
-        noise = answer.sd**2 * ((1 - self.means) ** 2 + (self.count - 1) * self.means**2)
+        tables = [part.reshape(self.count + 1, -1)[:-1] for part in answer.parts()]
+        # Each table counts the classes once more.
+        noises = np.array([self.noise, *(answer.sd**2 * t.shape[1] for t in tables)]) + 1e-12
+        totals = np.average([self.totals, *(t.sum(axis=1) for t in tables)], 0, 1 / noises)
+        known = self.of(self.label, totals, 1 / (1 / noises).sum())
+        noise = answer.sd**2 * ((1 - known.means) ** 2 + (self.count - 1) * known.means**2)
         tallies = []
-        for part in answer.parts():
-            counts = part.reshape(self.count + 1, -1)[:-1]
+        for counts in tables:
             rows = counts.sum(axis=0)
-            excess = counts[-len(self.means) :] - np.outer(self.means, rows)
+            excess = counts[-len(known.means) :] - np.outer(known.means, rows)
             tallies.append(Tally(rows, excess, noise, self.count * answer.sd**2))
-        return tallies
+        return known, tallies
 
     def residual(self, output: int, score: Scalar) -> Scalar:
         wanted = output + self.count - len(self.means)
@@ -153,7 +170,9 @@ class Number(Outcome):
         window = self.centre - reach, self.centre + reach
         return Number(self.rows, self.means, self.column, self.centre, self.spread, window)
 
-    def tally(self, plan: Plan, partitions: Sequence[Cells], share: float) -> list[Tally]:
+    def tally(
+        self, plan: Plan, partitions: Sequence[Cells], share: float
+    ) -> tuple["Number", list[Tally]]:
         bounds = plan.schema.numeric(self.column).range
         low, high = max(self.window[0], bounds[0]), min(self.window[1], bounds[1])
         features = tuple(OneHot(cells) for cells in partitions)
@@ -161,7 +180,7 @@ class Number(Outcome):
         answer = plan.ask(Sum(_parts(self.column, low, high), features, bound), share)
         up, down = ((end - self.centre) / (2 * self.spread) for end in (high, low))
         noise, parts = np.array([answer.sd**2 * (up**2 + down**2)]), answer.parts()
-        return [
+        return self, [
             Tally(u + v, np.array([up * u + down * v]), noise, 2 * answer.sd**2)
             for u, v in zip(parts[: len(features)], parts[len(features) :], strict=True)
         ]

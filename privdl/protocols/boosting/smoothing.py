@@ -24,9 +24,7 @@ class Term:
 
 def smooth(cells: Cells, centres: Floats | None, tally: Tally, outcome: Outcome) -> Term:
     """Smooth with a Gaussian process. `centres` are the bins' values; categories have none."""
-    floor = max(TUNING.floor[0] * np.sqrt(tally.rows_noise), 0.5) / outcome.rows
-    mass = onto_simplex(tally.rows / outcome.rows) + min(floor, TUNING.floor[1] / len(tally.rows))
-    mass /= mass.sum()
+    mass = _mass(tally, outcome.rows)
     # To first order, an effect f adds weight · f to a cell's excess.
     weights = outcome.rows * np.outer(outcome.variances, mass)
     observed, noise = tally.excess / weights, (weights + tally.noise[:, None]) / weights**2
@@ -45,6 +43,16 @@ def smooth(cells: Cells, centres: Floats | None, tally: Tally, outcome: Outcome)
     return Term(cells, mass, guess, vectors[:, 1:] / root[:, None], strengths[1:].clip(min=1e-12))
 
 
+def _mass(tally: Tally, rows: float) -> Floats:
+    """The fraction of the rows in each cell. None is taken for empty: noise may hide its rows."""
+    sd, counts = np.sqrt(tally.rows_noise), tally.rows.copy()
+    floors = np.full(len(counts), min(max(sd, 1) / 2 / rows, TUNING.hidden / len(counts)))
+    if counts[-1] < 3 * sd:  # Most columns have no missing values, so those must stand out.
+        counts[-1], floors[-1] = -rows, floors[-1] / 10
+    mass = onto_simplex(counts / rows) + floors
+    return mass / mass.sum()
+
+
 def _ordered(centres: Floats, mass: Floats) -> Floats:
     """The kernel of a line plus a random walk over the bins. The cell for missing stands apart."""
     within = mass[:-1] / mass[:-1].sum()
@@ -57,11 +65,10 @@ def _ordered(centres: Floats, mass: Floats) -> Floats:
     position = standard(np.arange(len(centres), dtype=float))
     low, high = np.interp([0.02, 0.98], np.cumsum(within) - within / 2, centres)
     value = standard(centres.clip(low, high) - low)
-    place = standard((1 - TUNING.by_value) * position + TUNING.by_value * value).clip(-6, 6)
+    place = standard(position + value).clip(-6, 6)
     walk = abs(place[:, None]) + abs(place) - abs(place[:, None] - place)
     kernel = np.eye(len(mass))
-    kernel[:-1, :-1] *= TUNING.rough
-    kernel[:-1, :-1] += TUNING.trend * np.outer(place, place) + TUNING.wander * walk
+    kernel[:-1, :-1] = TUNING.trend * np.outer(place, place) + TUNING.wander * walk
     return kernel
 
 

@@ -12,30 +12,34 @@ from privdl.queries import Counts, Cross, Plan
 class Tuning:
     """A pair is for noise that falls as 1/share (Laplace), and as 1/√share (Gaussian, local)."""
 
-    count_share: float = 0.02
-    locate_share: tuple[float, float] = (0.08, 0.06)
-    survey_share: tuple[float, float] = (0.42, 0.16)
-    calibrate_share: float = 0.03
+    count_share: float = 0.012
+    locate_share: tuple[float, float] = (0.08, 0.06)  # At most.
+    calibrate_share: float = 0.02
+    # These are the values at signal 1.
+    survey_share: tuple[float, float] = (0.46, 0.16)
     rounds: tuple[float, float] = (1.6, 7)
+    bins: tuple[float, float] = (18, 30)
+    clip: float = 0.92  # A row's bound, in units of a typical residual.
     most_rounds: int = 14
-    bins: tuple[int, int] = (3, 80)
-    bins_scale: tuple[float, float] = (20, 30)
-    floor: tuple[float, float] = (0.3, 0.05)
-    clip: float = 0.95  # A row's bound, in units of a typical residual.
-    step: tuple[float, float] = (1.4, 0.75)
-    curvature: float = 0.8
-    flatten: float = 0.6
-    ridge: float = 0.5
-    secant: float = 3
-    intercept: float = 0.6  # Its weight in a round, beside the strongest direction's.
-    trend: float = 0.6  # A priori variance of a numeric column's slope,
-    wander: float = 0.1  # of its departure from a line,
-    rough: float = 0.0  # and of each bin's own effect.
-    by_value: float = 0.5
-    scales: tuple[float, ...] = (0.06, 0.3, 1.3, 6)  # Each column's effect is one of these sizes.
-    moment: tuple[float, float, float] = (0.8, 0.7, 0.03)
-    miscalibration: tuple[float, float] = (0.4, 0.4)  # A priori sd of the offset and the slope.
+    most_bins: int = 80
+
+    # The prior on one column's effect.
+    trend: float = 0.6  # The variance of a numeric column's slope,
+    wander: float = 0.1  # and of its departure from a line.
+    scales: tuple[float, ...] = (0.06, 0.3, 1.3, 6)  # The whole is scaled by one of these.
+    hidden: float = 0.35  # The most mass that is spread over cells in case noise hides it.
+    moment: tuple[float, float, float] = (0.8, 0.7, 0.03)  # Of the guess, its doubt and the prior.
     widest: int = 200  # Cells in a column, beyond which it gets one direction for each output.
+
+    # The rounds.
+    intercept: float = 0.6  # Its size in a query, beside the strongest direction's.
+    step: tuple[float, float] = (1.4, 0.75)
+    longest_step: float = 1.5  # In log-odds.
+    curvature: float = 0.8  # As a part of that of the constant model,
+    flatten: float = 0.6  # and how it falls with the variance of the score.
+    ridge: float = 0.5
+    secant: float = 3  # A gradient is clear once its square is so many times its noise's.
+    miscalibration: tuple[float, float] = (0.4, 0.4)  # A priori sd of the offset and the slope.
 
 
 TUNING = Tuning()
@@ -67,8 +71,9 @@ class Schedule:
     def bins(self) -> int:
         return int(
             np.clip(
-                TUNING.bins_scale[self.kind] * min(self.signal**0.7, self.signal**0.25),
-                *TUNING.bins,
+                TUNING.bins[self.kind] * min(self.signal**0.7, self.signal**0.25),
+                3,
+                TUNING.most_bins,
             )
         )
 
