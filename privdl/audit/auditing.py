@@ -241,7 +241,7 @@ def _totals(label: str, spends: Sequence[Spend], delta: float, apart: bool) -> l
         groups[getattr(spend, label)][spend.site if apart else ""].append(spend)
 
     def total(some: list[Spend]) -> Figure:
-        if len(some) == 1:
+        if len(some) == 1 and some[0].steps == 1:
             return Figure(some[0].epsilon, some[0].delta)
         rows = [spend.release for spend in some if spend.release]
         plans = [Figure(spend.epsilon, spend.delta) for spend in some if not spend.release]

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from functools import lru_cache
 
 from privdl import accounting
 from privdl.accounting.admission import RULES, Spent
@@ -16,7 +15,7 @@ from privdl.audit.results import USUAL_DELTA, Account, Figure, Protection, Spend
 from privdl.errors import BudgetExceeded, InputError
 from privdl.ledger.entries import WHOLE, Cancelled, Opened, Released, Reserved
 from privdl.sites.notions import Local, notion_of
-from privdl_mechanisms import DiscreteGaussian, DiscreteLaplace
+from privdl_mechanisms.discrete import MIN_SIGMA
 
 _UNKNOWN = Protection("unknown", "Unknown: the ledger's terms cannot be read.", (), None)
 _NONE = Fraction(0), Fraction(0)
@@ -262,14 +261,17 @@ def _if_fixed(replay: _Replay, delta: float) -> float:
     return accounting.epsilon(releases, delta)
 
 
-@lru_cache(maxsize=1024)
 def _cost(gaussian: bool, scale: float, sensitivity: int) -> tuple[int, int]:
-    """A step's epsilon or mu², as a ratio. It is 1/0 for noise that no site may draw."""
-    try:
-        kind = DiscreteGaussian if gaussian else DiscreteLaplace
-        return kind(scale, sensitivity).cost.as_integer_ratio()
-    except ValueError:
+    """A step's epsilon or mu², as an exact ratio. It is 1/0 for noise that no site may draw.
+
+    Worked out apart from the mechanisms, whose word an audit is there to check.
+    """
+    if sensitivity < 1 or scale <= 0 or (gaussian and scale < MIN_SIGMA):
         return 1, 0
+    top, bottom = scale.as_integer_ratio()
+    if gaussian:  # sensitivity² / (scale² − 4)
+        return (sensitivity * bottom) ** 2, top**2 - 4 * bottom**2
+    return sensitivity * bottom, top
 
 
 def _agree(recorded: Charge | Spent, due: Charge | Spent) -> bool:

@@ -58,7 +58,8 @@ def _curve(account: Account) -> Curve:
     shared, own = account.releases[len(dated) :], [release for _, release in dated if release]
     counts = np.unique(np.linspace(1, len(own), _POINTS).round().astype(int)).tolist()
     totals = [composed(shared + own[:count], account.figure.delta).epsilon for count in counts]
-    return Curve(account.site, counts, [dated[count - 1][0] for count in counts], totals, budget)
+    times = [dated[count - 1][0] for count in counts]
+    return Curve(f"{account.site} (from a file)", counts, times, totals, budget)
 
 
 def _moment(text: str) -> datetime | None:

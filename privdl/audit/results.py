@@ -2,6 +2,7 @@
 
 import csv
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, Context
@@ -136,13 +137,11 @@ class Audit:
             return []
         if self.epsilon > 1e6 or self.delta > 0.99:
             return [1.0] * len(false_positive_rates)
-        schedules: Iterable[Sequence[Release]]
-        if not all(account.releases for account in self.accounts):
-            schedules = [[accounting.Approximate(self.epsilon, self.delta)]]
-        elif self.disjoint:
-            schedules = {tuple(account.releases) for account in self.accounts}
-        else:
-            schedules = [[s.release for a in self.accounts for s in a.spends if s.release]]
+        sites: dict[str, list[Account]] = defaultdict(list)
+        for account in self.accounts:
+            if account.protection.differential:
+                sites[account.site if self.disjoint else ""].append(account)
+        schedules = {self._schedule(accounts) for accounts in sites.values()}
         curves = [accounting.tradeoff(each, false_positive_rates) for each in schedules]
         return [max(rates) for rates in zip(*curves, strict=True)]
 
@@ -178,6 +177,14 @@ class Audit:
 
         with replacing(path) as file:
             file.write(page(self))
+
+    def _schedule(self, accounts: Sequence[Account]) -> tuple[Release, ...]:
+        """The files' rows, and one release that is as bad as the ledgers' guarantees allow."""
+        ledgers = Figure.added(account.figure for account in accounts if not account.releases)
+        rows = [spend.release for a in accounts for spend in a.spends if spend.release]
+        if self.disjoint:  # Each site also bears the rows that name no site.
+            rows = [release for account in accounts for release in account.releases]
+        return (*rows, accounting.Approximate(*ledgers)) if any(ledgers) else tuple(rows)
 
     def __repr__(self) -> str:
         from privdl.audit.statement import summary

@@ -42,7 +42,7 @@ def plot_spending(curves: Sequence[Curve]) -> "Figure":
         # Sites often spend alike, so each line is thinner than the one under it.
         width = 1.5 + 1.3 * (len(curves) - 1 - place)
         handles += axes.step(x, y, where="post", color=colour, linewidth=width)
-        labels.append(curve.site if len(curve.site) <= 30 else f"{curve.site[:29]}…")
+        labels.append(curve.site if len(curve.site) <= 40 else f"{curve.site[:39]}…")
     budgets = {curve.budget for curve in curves}
     for curve, colour in zip(curves, cycle(COLOURS)):
         if curve.budget is not None:

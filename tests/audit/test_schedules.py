@@ -41,6 +41,8 @@ def test_a_file_is_a_fixed_schedule_with_the_adaptive_figure_beside_it(listed, r
 def test_pure_releases_need_no_delta_and_add_to_a_ledger(listed, make):
     result = audit([listed("laplace,20,1,20,,,,,north,"), make("north", 0.1)], disjoint=True)
     assert (result.epsilon, result.delta, result.basis) == (1.1, 0, "if fixed in advance")
+    both = [accounting.Laplace(20, 1, count=20), accounting.Pure(0.1)]
+    assert result.tradeoff() == pytest.approx(accounting.tradeoff(both, [0.01, 0.1]))
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def test_without_noise_the_rows_are_hoeffdings():
     ],
 )
 def test_the_rows_are_enough_and_a_thirtieth_of_them_is_not(privacy, epsilon, delta, queries):
-    """At a true rate of 10%, over 12 misses in 40 has chance under 1e-4. The control must do worse."""
+    """At a true rate of 10%, over 12 misses in 40 has chance under 1e-4. The control is worse."""
     terms = {"epsilon": epsilon, "delta": delta, "queries": queries, "privacy": privacy}
     found, rng = plan(tolerance=0.1, confidence=0.9, **terms), np.random.default_rng(0)
     notion = {"notion": "local", "entity": "row"} if privacy == "local" else privacy
