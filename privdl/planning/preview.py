@@ -5,10 +5,12 @@ from fractions import Fraction
 
 from privdl.accounting.admission import RULES, Spent
 from privdl.accounting.budget import Charge
+from privdl.errors import InputError
 from privdl.ledger import Ledger
 from privdl.ledger.entries import ENTRY, Cancelled, Reserved
 from privdl.queries.oracle import Grant, Oracle, Request
 from privdl.queries.plan import Order
+from privdl.remote import RemoteSite, wire
 from privdl.sites import Site
 
 
@@ -42,14 +44,14 @@ def _at(site: Oracle, request: Request, grant: Grant) -> Preview:
             spent = rule.admit(budget, spent, request.budget, charge.noise)[1]
         after = rule.left(budget, spent)
         left = float(after.laplace_epsilon), float(after.gaussian_epsilon), float(after.delta)
-    else:
-        from privdl.remote import status
-
-        now = status(getattr(site, "url", site.name)).left
+    elif isinstance(site, RemoteSite):
+        now = site._call("status", None, wire.Status).left
         epsilon = max(0.0, now.epsilon - float(charge.epsilon))
         delta = max(0.0, now.delta - float(charge.delta))
         left = epsilon, epsilon if delta else 0.0, delta
         note = "What is left assumes a new plan, and that this served site adds epsilons."
+    else:
+        raise InputError(f"{site.name} has no ledger, so there is no charge to show.")
     noise = "local" if grant.privacy["notion"] == "local" else charge.noise
     return Preview(grant.site, noise, float(charge.epsilon), float(charge.delta), *left, note)
 

@@ -1,6 +1,12 @@
 import pytest
 
 import privdl
+from privdl.planning import preview
+from privdl.queries.plan import Order
+from privdl.remote import connect
+from privdl.remote.limits import Limits
+from privdl.remote.server import Server
+from privdl.remote.tokens import Tokens
 
 
 @pytest.mark.parametrize("composition", ["sum", "tight"])
@@ -21,3 +27,12 @@ def test_a_dry_run_spends_nothing_and_foretells_what_is_left(run, files, composi
     assert {name: told[f"left_{name}"] for name in left} == left
     (again,) = run(f"{train} --dry-run --json")["sites"]
     assert (again["epsilon"], again["left_epsilon"]) == (0, left["epsilon"])
+
+
+def test_a_served_site_is_previewed_as_it_is_at_home(tmp_path, frame, schema):
+    site = privdl.Site.create(tmp_path / "north", frame, schema, privdl.Budget(1))
+    privdl.count(site, epsilon=0.25)
+    with Server.of(tmp_path / "north", Limits()) as server:
+        far = connect(server.url, Tokens(tmp_path / "north").issue("ann"))
+        (there,), (here,) = preview(Order.of(far, 0.5)), preview(Order.of(site, 0.5))
+    assert there.left_epsilon == here.left_epsilon == 0.25 and "assumes" in there.note
