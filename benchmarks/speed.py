@@ -154,7 +154,10 @@ def wide(folder):
         ("1,000 sites", 12, 8, 1000),
     ):
         times = wide_times(*table(50_000, columns, categories), sites)
-        print(f"| {title} | {' | '.join(f'{t:.2f}' for t in times)} |", flush=True)
+        print(
+            f"| {title} | {' | '.join('refused' if t is None else f'{t:.2f}' for t in times)} |",
+            flush=True,
+        )
 
 
 def wide_times(frame, specs, count):
@@ -162,7 +165,10 @@ def wide_times(frame, specs, count):
     yield seconds(lambda: sites.extend(Site(frame[i::count], schema, BUDGET) for i in range(count)))
     yield seconds(lambda: privdl.histogram(sites, "x1", epsilon=1))
     for name in LEARNERS:
-        yield seconds(lambda n=name: protocol_named(n).fit(sites, 1, 1e-6))
+        try:
+            yield seconds(lambda n=name: protocol_named(n).fit(sites, 1, 1e-6))
+        except privdl.InputError:
+            yield None
 
 
 if __name__ == "__main__":

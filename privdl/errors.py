@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -24,6 +26,14 @@ class LedgerError(PrivdlError):
 
 class SiteUnavailable(PrivdlError):
     """A site did not answer. What it had charged stays charged, and a fit can be resumed."""
+
+
+def warn(message: str) -> None:
+    """Warn at the line that called privdl."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("privdl."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 @contextmanager

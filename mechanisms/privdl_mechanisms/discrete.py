@@ -7,6 +7,7 @@ Floating-point noise gives away the value under it through its low bits (Mironov
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -117,6 +118,7 @@ def _round_up(value: Fraction) -> float:
     return nearest if nearest >= value else math.nextafter(nearest, math.inf)
 
 
+@cache
 def _domain() -> Any:
     from opendp.domains import atom_domain, vector_domain
     from opendp.mod import enable_features

@@ -46,10 +46,14 @@ def read_releases(path: str | Path, dialect: Dialect | None = None) -> list[Row]
     if len(records) > MAX_ROWS:
         raise InputError(f"{path}: the limit is {MAX_ROWS:,} rows. Merge equal rows by count.")
     read_number = lru_cache(maxsize=None)(partial(_number, notation))
-    rows = []
+    rows, spellings = [], dict[str, str]()
     for number, record in enumerate(records, 1):
         try:
             given = {name: _value(name, cell, read_number) for name, cell in record}
+            # One site under two spellings would split its total, and so understate it.
+            for name in ("site", "analyst"):
+                if isinstance(label := given.get(name), str):
+                    given[name] = spellings.setdefault(f"{name} {fold(label)}", label)
             rows.append(Row.of(given, number))
         except InputError as error:
             raise InputError(f"{path}: row {number} of the releases: {error}") from None
@@ -57,7 +61,7 @@ def read_releases(path: str | Path, dialect: Dialect | None = None) -> list[Row]
 
 
 def _table_records(path: Path, dialect: Dialect) -> tuple[Sequence[Record], Notation]:
-    sheet = read_sheet(path, FIELDS[:1], FIELDS[1:], dialect)
+    sheet = read_sheet(path, FIELDS[:1], FIELDS[1:], dialect, max_rows=MAX_ROWS)
     try:
         _refuse_lookalikes(sheet.others, sheet.columns)
     except InputError as error:

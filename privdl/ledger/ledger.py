@@ -38,7 +38,7 @@ class Ledger:
         with transaction(storage, write=False) as db:
             if (version := db.execute("PRAGMA user_version").fetchone()[0]) != VERSION:
                 raise LedgerError(f"{storage} has ledger format {version}; this reads {VERSION}.")
-            opened = records.opened(db)
+            opened, self._root = records.opened(db), records.root(db)
         if opened is None or opened.composition not in RULES:
             raise LedgerError(f"The ledger {storage} has lost its terms.")
         self.terms = opened
@@ -259,6 +259,6 @@ class Ledger:
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
         with transaction(self._storage, write=write) as db:
-            if records.opened(db) != self.terms:
+            if records.root(db) != self._root:
                 raise LedgerError(f"The ledger {self._storage} was replaced while in use.")
             yield db

@@ -53,6 +53,10 @@ def head(db: Connection) -> str:
     return row[0] if row else ""
 
 
+def root(db: Connection) -> tuple[str, str] | None:
+    return db.execute("SELECT body, hash FROM entries WHERE seq = 1").fetchone()
+
+
 def opened(db: Connection) -> Opened | None:
     return _newest(db, Opened, "seq = 1")
 

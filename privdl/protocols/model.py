@@ -1,5 +1,6 @@
 """A learned model: versioned JSON that records its guarantee and predicts without any site."""
 
+import html
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -108,6 +109,9 @@ class Guarantee(Strict):
             f"({'; '.join(titles)}{noise})"
         )
 
+    def __repr__(self) -> str:
+        return f"<Guarantee: {self}>"
+
 
 class Model(Strict):
     format: Literal["privdl-model"] = "privdl-model"
@@ -167,7 +171,10 @@ class Model(Strict):
         return f"{heading}\n{self.hypothesis.text}".strip()
 
     def __repr__(self) -> str:
-        return f"<{self}>"
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
 
 
 def as_labels(classes: tuple[object, ...]) -> NDArray[Any]:

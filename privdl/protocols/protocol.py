@@ -1,10 +1,10 @@
 """What a learner provides, and how one is run on sites."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from privdl.accounting.budget import Amount
-from privdl.errors import InputError, LedgerError, SiteUnavailable
+from privdl.errors import InputError, LedgerError, SiteUnavailable, validating
 from privdl.protocols.model import Guarantee, Hypothesis, Model
 from privdl.queries import Between, Draw, Plan, Schema
 from privdl.queries.feasibility import refuse_noise
@@ -16,6 +16,10 @@ class Protocol(Strict):
     """A learner and its settings. It is deterministic given those and the oracles' answers."""
 
     name: ClassVar[str]
+
+    def __init__(self, **settings: Any) -> None:
+        with validating(getattr(self, "name", type(self).__name__)):
+            super().__init__(**settings)
 
     @abstractmethod
     def check(self, schema: Schema) -> None:

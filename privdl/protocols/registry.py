@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 import privdl.protocols
-from privdl.errors import InputError, validating
+from privdl.errors import InputError
 from privdl.protocols.protocol import Protocol
 from privdl.queries import SiteHalf
 
@@ -37,5 +37,4 @@ def protocol_type(name: str) -> type[Protocol]:
 
 
 def protocol_named(name: str, settings: Mapping[str, Any] | None = None) -> Protocol:
-    with validating(name):
-        return protocol_type(name).model_validate(settings or {})
+    return protocol_type(name)(**settings or {})

@@ -1,19 +1,19 @@
 """Whether a plan would buy only noise, judged before it is charged and from public facts alone."""
 
-import warnings
-
-from privdl.errors import InputError
+from privdl.errors import InputError, warn
 from privdl.queries.answers import deviation
 from privdl.queries.plan import Order
 from privdl.queries.query import Counts, Query
 
-USEFUL = 0.1  # Noise, as a part of the whole, at which counts begin to tell something.
+# Noise on a count, as a part of the whole.
+USEFUL, DOUBTFUL, USELESS = 0.05, 0.15, 1.0
 
 
 def refuse_noise(order: Order, query: Query | None = None) -> None:
     """Refuse if the noise on a count would exceed the number of rows or entities, where public.
 
-    The count is `query` or else a plain one, at an equal share of the plan. Simulations only warn.
+    The count is `query` or else a plain one, at an equal share of the plan.
+    Less noise than that, or a simulation, gets a warning.
     """
     if not all(site.public_size for site in order.sites):
         return
@@ -23,15 +23,16 @@ def refuse_noise(order: Order, query: Query | None = None) -> None:
         return  # Such a site will not price a count that its custodian has not declared.
     share, size = 1 / order.requests[0].steps, sum(site.public_size or 0 for site in order.sites)
     sd = deviation([s.noise(g, count, share) for s, g in zip(order.sites, grants, strict=True)])
-    if sd <= size:
+    if sd <= DOUBTFUL * size:
         return
     notion = grants[0].privacy["notion"]
     needed = size * (sd / size / USEFUL) ** (1 if notion == "example" else 2)
     things = "sites" if notion == "local" else "rows"
     message = (
-        f"This would buy only noise: about ±{sd:,.0f} on each count, over {size:,} {things}. It "
-        f"takes more epsilon, or up to about {float(f'{needed:.2g}'):,.0f} {things}."
+        f"This buys {'only' if sd > USELESS * size else 'mostly'} noise: about ±{sd:,.0f} on each "
+        f"count, over {size:,} {things}. It takes more epsilon, or up to about "
+        f"{float(f'{needed:.2g}'):,.0f} {things}."
     )
-    if all(grant.private for grant in grants):
+    if sd > USELESS * size and all(grant.private for grant in grants):
         raise InputError(message)
-    warnings.warn(message, stacklevel=2)
+    warn(message)

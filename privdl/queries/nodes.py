@@ -42,25 +42,31 @@ class Node:
                 yield from value
 
     def walk(self) -> list["Node"]:
-        """Every node, children first. Refuses a tree past the limits before doing that work."""
-        found: list[Node] = []
-        level: list[Node] = [self]
-        for _ in range(MAX_DEPTH):
-            found += level
-            below: list[Node] = []
-            for part in level:
-                below.extend(part.children())
-                if len(found) + len(below) > MAX_NODES:
-                    raise InputError(f"An expression may have at most {MAX_NODES:,} parts.")
-            if not below:
-                return found[::-1]
-            level = below
-        raise InputError(f"An expression may be nested at most {MAX_DEPTH} deep.")
+        """Every node, children first."""
+        found: list[Node] = [self]
+        for part in found:
+            found.extend(part.children())
+        return found[::-1]
 
     def validate(self, schema: Schema) -> None:
         """Refuse, from public facts alone, all that could fail on some table."""
-        for part in self.walk():
-            part.check(schema)
+        self._measure(schema, MAX_DEPTH)
+
+    def _measure(self, schema: Schema, room: int) -> tuple[int, int]:
+        """Check this tree, and give its parts and depth. Sites and rounds share the work."""
+        checked, parts, depth = self.__dict__.get("_measured", (None, 1, 1))
+        if depth > room:
+            raise InputError(f"An expression may be nested at most {MAX_DEPTH} deep.")
+        if checked is not schema and checked != schema:
+            parts = depth = 1
+            for child in self.children():
+                below, deep = child._measure(schema, room - 1)
+                parts, depth = parts + below, max(depth, deep + 1)
+                if parts > MAX_NODES:
+                    raise InputError(f"An expression may have at most {MAX_NODES:,} parts.")
+            self.check(schema)
+            self.__dict__["_measured"] = schema, parts, depth
+        return parts, depth
 
     @cached_property
     def json(self) -> str:

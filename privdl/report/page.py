@@ -23,9 +23,9 @@ def render(template: str, **context: Any) -> str:
 
 def new_plot(width: float = 7.5, height: float = 3.6) -> tuple["Figure", Any]:
     """A figure in the reports' style, and its axes. It needs no display."""
-    from matplotlib.figure import Figure
+    from privdl.report.picture import Picture
 
-    figure = Figure((width, height), layout="constrained")
+    figure = Picture((width, height), layout="constrained")
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
