@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 
 class PrivdlError(Exception):
@@ -26,6 +27,14 @@ class LedgerError(PrivdlError):
 
 class SiteUnavailable(PrivdlError):
     """A site did not answer. What it had charged stays charged, and a fit can be resumed."""
+
+
+def require(extra: str, *packages: str) -> None:
+    """Refuse unless the `packages` of an optional extra are installed."""
+    if missing := [name for name in packages if find_spec(name) is None]:
+        raise InputError(
+            f'This needs {" and ".join(missing)}. In a clone of privdl: pip install ".[{extra}]"'
+        )
 
 
 def warn(message: str) -> None:

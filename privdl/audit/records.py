@@ -66,7 +66,7 @@ def read_records(source: Source) -> Records | None:
     """The records of `source`, or None if it is a file of some other kind."""
     if isinstance(source, Site | Ledger):
         ledger = source.ledger if isinstance(source, Site) else source
-        return _from_database(ledger._storage, ledger.terms.site)
+        return _from_database(ledger.storage, ledger.terms.site)
     if not isinstance(source, str | Path) or re.match("https?://", str(source), re.IGNORECASE):
         raise InputError(f"Cannot audit {source!r:.80}: it is no ledger at hand. {_ASK_FOR_EXPORT}")
     path = Path(source).resolve()

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from privdl.baselines.parts import Array, Part, checked, require_between, require_counts, sizes
-from privdl.errors import InputError
+from privdl.errors import InputError, require
 from privdl.queries.meter import Meter
 
 Network = Any
@@ -182,8 +182,7 @@ def _suited(network: Network, parts: Sequence[Part]) -> list[Part]:
 
 
 def _torch() -> Any:
-    try:
-        import torch
-    except ModuleNotFoundError:
-        raise InputError('Networks need PyTorch. In a clone, run: pip install ".[torch]"') from None
+    require("torch", "torch")
+    import torch
+
     return torch

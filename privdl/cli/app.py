@@ -1,16 +1,24 @@
 """The `privdl` command. Bad input exits 2, a refused budget 3, and an audit's finding 1."""
 
-import importlib
-import pkgutil
 import sys
 import warnings
 from collections.abc import Sequence
 
 import typer
 
-import privdl.cli
-from privdl.cli import site
+from privdl.cli.audit import audit
+from privdl.cli.compare import compare
+from privdl.cli.demo import demo
+from privdl.cli.evaluate import evaluate
+from privdl.cli.export import export
 from privdl.cli.output import note
+from privdl.cli.plan import plan
+from privdl.cli.predict import predict
+from privdl.cli.query import query
+from privdl.cli.serve import revoke, serve, token, tokens
+from privdl.cli.site import init, status, update, workers
+from privdl.cli.train import train
+from privdl.cli.verify import verify
 from privdl.errors import BudgetExceeded, PrivdlError
 
 # Plain help: Rich's would take longer to load than all the rest.
@@ -21,13 +29,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # They print local variables, which may hold rows.
 )
-app.add_typer(site.app, name="site")
-# A module's function of the same name is a command.
-for name in (found.name for found in pkgutil.iter_modules(privdl.cli.__path__)):
-    if name not in ("app", "site") and hasattr(
-        module := importlib.import_module(f"privdl.cli.{name}"), name
-    ):
-        app.command()(getattr(module, name))
+sites = typer.Typer(
+    help="Create and look after a site.", no_args_is_help=True, rich_markup_mode=None
+)
+app.add_typer(sites, name="site")
+for command in (demo, query, train, evaluate, predict, compare, audit, plan, verify):
+    app.command()(command)
+for subcommand in (init, status, update, workers, serve, token, tokens, revoke, export):
+    sites.command()(subcommand)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

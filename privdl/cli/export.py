@@ -5,20 +5,19 @@ from typing import Annotated
 
 from typer import Option
 
-from privdl.cli import options, site
+from privdl.cli import options
 from privdl.cli.output import note, say, show_json
 
 
-@site.app.command("export")
-def export_ledger(  # Named `export`, it would also become a command of its own.
-    folder: site.Folder,
+def export(
+    folder: options.Folder,
     out: Annotated[Path, Option(help="Where to write the ledger, as JSON.")],
     json: options.Json = False,
 ) -> None:
     """Write the ledger for an auditor: no rows, queries or answers."""
-    from privdl.audit import export
+    from privdl import audit
 
-    records = export(folder, out)
+    records = audit.export(folder, out)
     for fault in records.faults:
         note(f"Warning: {fault}")
     if json:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from privdl.cli import options, site
+from privdl.cli import options
 from privdl.cli.output import note, say, show_json, show_table
 from privdl.errors import InputError, validating
 
@@ -13,9 +13,8 @@ if TYPE_CHECKING:
     from privdl.remote.tokens import Holder, Tokens
 
 
-@site.app.command("serve")
-def serve_site(  # Named `serve`, it would also become a command of its own.
-    folder: site.Folder,
+def serve(
+    folder: options.Folder,
     host: Annotated[str, Option(help="Any but loopback needs --cert.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any that is free.")] = 8750,
     cert: Annotated[Path | None, Option(help="The TLS certificate chain, in PEM.")] = None,
@@ -40,9 +39,8 @@ def serve_site(  # Named `serve`, it would also become a command of its own.
     server.run()
 
 
-@site.app.command()
 def token(
-    folder: site.Folder,
+    folder: options.Folder,
     analyst: Annotated[str | None, Option(metavar="NAME", help="Who will ask.")] = None,
     auditor: Annotated[
         str | None, Option(metavar="NAME", help="In place of an analyst: sees only the status.")
@@ -67,39 +65,18 @@ def token(
     say(secret)
 
 
-@site.app.command()
-def tokens(folder: site.Folder, json: options.Json = False) -> None:
+def tokens(folder: options.Folder, json: options.Json = False) -> None:
     """List who holds a token."""
     _show(_tokens(folder).holders(), json)
 
 
-@site.app.command()
 def revoke(
-    folder: site.Folder,
+    folder: options.Folder,
     which: Annotated[str, Argument(metavar="WHICH", help="A token's id, or a holder's name.")],
     json: options.Json = False,
 ) -> None:
     """Withdraw one token, or all of one holder's."""
     _show(_tokens(folder).revoke(which), json)
-
-
-@site.app.command()
-def ping(
-    url: Annotated[str, Argument(metavar="URL", help="A served site.")],
-    json: options.Json = False,
-) -> None:
-    """Try your token at a served site, and show its budget. Free."""
-    from privdl.remote import status
-
-    found = status(url)
-    if json:
-        return show_json(found.model_dump())
-    say(f"{found.site} knows this token as {found.holder}'s.")
-    amounts = {"budget": found.budget, "spent": found.spent, "left": found.left}
-    if found.share:
-        amounts["your share, spent or not"] = found.share
-    show_table(["", "epsilon", "delta"], [(k, a.epsilon, a.delta) for k, a in amounts.items()])
-    say(f"Receipt: {found.receipt}")
 
 
 def _tokens(folder: Path) -> "Tokens":

@@ -1,26 +1,30 @@
 """`privdl site`: the custodian's commands."""
 
 from dataclasses import asdict
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from privdl.cli import options
 from privdl.cli.output import say, show_json, show_table
+from privdl.errors import InputError, validating
 
 if TYPE_CHECKING:
+    from privdl.queries import Schema
+    from privdl.remote.wire import Status
     from privdl.sites import Site
 
-app = Typer(help="Create and look after a site.", no_args_is_help=True, rich_markup_mode=None)
+Data = Annotated[
+    Path, Option(help="The rows: CSV (also gzipped), Excel, Parquet, or a folder of Parquet.")
+]
+WORKERS = "How many local Dask workers, or a Dask scheduler's address. 0 uses none."
+Memory = Annotated[float, Option(metavar="GB", help="The most memory for each local worker.")]
 
-Folder = Annotated[Path, Argument(metavar="DIR", help="The site's folder.")]
-Data = Annotated[Path, Option(help="The rows: CSV (also gzipped), Parquet or Excel.")]
 
-
-@app.command()
 def init(
-    folder: Folder,
+    folder: options.Folder,
     data: Data,
     schema: options.SchemaFile,
     epsilon: Annotated[float, Option(help="The budget, for the site's whole life.")],
@@ -33,20 +37,30 @@ def init(
         str | None, Option(help="Under local privacy: site (default) or row.")
     ] = None,
     randomiser: options.Randomiser = None,
+    queries: Annotated[
+        Path | None,
+        Option(help="Under distributional privacy: a JSON list of the only queries to allow."),
+    ] = None,
     composition: Annotated[str, Option(help="How plans add up: sum or tight.")] = "sum",
     name: Annotated[str | None, Option(help="[default: the folder's name]")] = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
+    workers: Annotated[str, Option(metavar="N|ADDRESS", help=WORKERS)] = "0",
+    memory: Memory = 2,
     json: options.Json = False,
 ) -> None:
     """Create a site and its ledger."""
     from privdl import Budget, Schema, Site
+    from privdl.sites import Cluster
 
+    public = Schema.read(schema)
+    if queries and privacy != "distributional":
+        raise InputError("--queries needs --privacy distributional.")
     site = Site.create(
         folder,
         data,
-        Schema.read(schema),
+        public,
         Budget(epsilon, delta),
         name=name,
         privacy=options.notion(
@@ -56,24 +70,48 @@ def init(
             neighbours=neighbours,
             entity=entity,
             randomiser=randomiser,
+            declared=_declared(queries, public) if queries else None,
         ),
+        workers=Cluster.of(workers, memory_gb=memory),
         composition=composition,
         dialect=options.dialect(separator, decimal, encoding),
     )
     _show(site, json)
 
 
-@app.command()
-def status(folder: Folder, json: options.Json = False) -> None:
+def status(
+    site: Annotated[str, Argument(metavar="SITE", help="The site's folder or URL.")],
+    json: options.Json = False,
+) -> None:
     """Show what is spent and what is left."""
+    if site.lower().startswith(("http://", "https://")):
+        from privdl import remote
+
+        return _show_served(remote.status(site), json)
     from privdl import Site
 
-    _show(Site.open(folder), json)
+    _show(Site.open(site), json)
 
 
-@app.command()
+def workers(
+    folder: options.Folder,
+    setting: Annotated[str | None, Argument(metavar="[N|ADDRESS]", help=WORKERS)] = None,
+    memory: Memory = 2,
+    json: options.Json = False,
+) -> None:
+    """Show or change where the sums are computed. Only speed depends on it."""
+    from privdl.sites import Cluster, Site
+
+    site = Site.open(folder)
+    if setting is not None:
+        site.use_workers(Cluster.of(setting, memory_gb=memory))
+    if json:
+        return show_json(site.cluster.model_dump())
+    say(f"{site.name}: sums are computed by {site.cluster.title}.")
+
+
 def update(
-    folder: Folder,
+    folder: options.Folder,
     data: Data,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
@@ -85,7 +123,46 @@ def update(
 
     site = Site.open(folder)
     site.update(data, options.dialect(separator, decimal, encoding))
+    site.close()
     _show(site, json)
+
+
+def _declared(file: Path, schema: "Schema") -> tuple[str, ...]:
+    from pydantic import TypeAdapter
+
+    from privdl.queries import Query
+    from privdl.sites import Distributional
+
+    with validating(str(file)):
+        queries = TypeAdapter(list[Query]).validate_json(file.read_text("utf-8-sig"))
+    for number, query in enumerate(queries, 1):
+        try:
+            query.validate(schema)
+        except InputError as error:
+            raise InputError(f"{file}, query {number}: {error}") from None
+    return Distributional.declaring(queries).declared
+
+
+def _show_served(status: "Status", json: bool) -> None:
+    if json:
+        facts = status.model_dump(mode="json")
+        return show_json(facts.pop("privacy") | facts)
+    from privdl.accounting.admission import rounded_down
+
+    say(f"{status.site}: {status.privacy.get('title')}. This token is {status.holder}'s.")
+    say(f"Protected: {status.privacy.get('protects')}")
+    lines: list[tuple[Any, ...]] = [
+        ("budget", status.budget.epsilon, status.budget.delta),
+        ("spent", status.spent.epsilon, status.spent.delta),
+        (
+            "left",
+            *(rounded_down(Fraction(str(x))) for x in (status.left.epsilon, status.left.delta)),
+        ),
+    ]
+    if status.share:
+        lines.append((f"{status.holder}'s whole share", status.share.epsilon, status.share.delta))
+    show_table(["", "epsilon", "delta"], lines)
+    say(f"Receipt: {status.receipt}")
 
 
 def _show(site: "Site", json: bool) -> None:

@@ -48,7 +48,7 @@ class Result:
     bits: float | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Comparison:
     results: tuple[Result, ...]
     runs: int
@@ -73,11 +73,17 @@ class Comparison:
             raise InputError(f"metric must be one of {', '.join(self.metrics)}, not {metric!r}.")
         return plot_accuracy(self.records(), metric or self.metrics[0])
 
+    def __repr__(self) -> str:
+        return f"{self._shown().to_string(index=False)}\n{NOT_PRIVATE}"
+
     def _repr_html_(self) -> str:
+        return f"{self._shown().to_html(index=False)}<p>{NOT_PRIVATE}</p>"
+
+    def _shown(self) -> Any:
         import pandas as pd
 
         headings, lines = self.table()
-        return f"{pd.DataFrame(lines, columns=headings).to_html(index=False)}<p>{NOT_PRIVATE}</p>"
+        return pd.DataFrame(lines, columns=headings)
 
     def table(self) -> tuple[list[str], list[list[str]]]:
         """Headings and lines for people to read: a method a line."""

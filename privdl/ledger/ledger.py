@@ -34,7 +34,7 @@ class Ledger:
     """A handle on a ledger. It holds no balance of its own, so any number may be in use at once."""
 
     def __init__(self, storage: Storage) -> None:
-        self._storage = storage
+        self.storage = storage
         with transaction(storage, write=False) as db:
             if (version := db.execute("PRAGMA user_version").fetchone()[0]) != VERSION:
                 raise LedgerError(f"{storage} has ledger format {version}; this reads {VERSION}.")
@@ -108,6 +108,12 @@ class Ledger:
         """What `reserve` would charge now. Writes nothing."""
         with self._transaction(write=False) as db:
             return self._admit(db, plan, analyst, wanted, noise, allowance, entities)[0]
+
+    def left_after(self, plan: str, analyst: str, wanted: Budget, noise: NoiseKind) -> Left | None:
+        """What reserving a plan would leave, or None if it is reserved already. Writes nothing."""
+        with self._transaction(write=False) as db:
+            spent = self._admit(db, plan, analyst, wanted, noise, None, 0)[1]
+        return None if spent is None else self._rule.left(self.terms.budget, spent)
 
     def reserve(
         self,
@@ -258,7 +264,7 @@ class Ledger:
 
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
-        with transaction(self._storage, write=write) as db:
+        with transaction(self.storage, write=write) as db:
             if records.root(db) != self._root:
-                raise LedgerError(f"The ledger {self._storage} was replaced while in use.")
+                raise LedgerError(f"The ledger {self.storage} was replaced while in use.")
             yield db

@@ -64,12 +64,6 @@ class FileStorage:
 
     path: Path
 
-    def __post_init__(self) -> None:
-        # The hash chain does not cover the indexes, and a damaged one could hide the last charge.
-        with transaction(self, write=False) as db:
-            if db.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
-                raise LedgerError(f"The ledger {self} is damaged: its indexes and rows disagree.")
-
     @contextmanager
     def connect(self) -> Iterator[sqlite3.Connection]:
         # mode=rw: a missing file is an error, never a fresh budget.

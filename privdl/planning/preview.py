@@ -3,14 +3,11 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
-from privdl.accounting.admission import RULES, Spent
 from privdl.accounting.budget import Charge
 from privdl.errors import InputError
-from privdl.ledger import Ledger
-from privdl.ledger.entries import ENTRY, Cancelled, Reserved
 from privdl.queries.oracle import Grant, Oracle, Request
 from privdl.queries.plan import Order
-from privdl.remote import RemoteSite, wire
+from privdl.remote import RemoteSite
 from privdl.sites import Site
 
 
@@ -36,16 +33,13 @@ def preview(order: Order) -> list[Preview]:
 def _at(site: Oracle, request: Request, grant: Grant) -> Preview:
     charge, note = grant.charge, ""
     if isinstance(site, Site):
-        rule, budget = RULES[site.ledger.terms.composition], site.budget
-        spent, paid = _state(site.ledger, request.plan)
-        if paid:
+        after = site.ledger.left_after(request.plan, request.analyst, request.budget, charge.noise)
+        if after is None:
             charge, note = Charge(charge.noise, Fraction(0)), "This plan is paid for."
-        else:
-            spent = rule.admit(budget, spent, request.budget, charge.noise)[1]
-        after = rule.left(budget, spent)
+            after = site.ledger.left()
         left = float(after.laplace_epsilon), float(after.gaussian_epsilon), float(after.delta)
     elif isinstance(site, RemoteSite):
-        now = site._call("status", None, wire.Status).left
+        now = site.status().left
         epsilon = max(0.0, now.epsilon - float(charge.epsilon))
         delta = max(0.0, now.delta - float(charge.delta))
         left = epsilon, epsilon if delta else 0.0, delta
@@ -54,16 +48,3 @@ def _at(site: Oracle, request: Request, grant: Grant) -> Preview:
         raise InputError(f"{site.name} has no ledger, so there is no charge to show.")
     noise = "local" if grant.privacy["notion"] == "local" else charge.noise
     return Preview(grant.site, noise, float(charge.epsilon), float(charge.delta), *left, note)
-
-
-def _state(ledger: Ledger, plan: str) -> tuple[Spent, bool]:
-    """The rule's state, and whether `plan` stands already."""
-    spent = None
-    for body, _ in reversed(ledger.records()):
-        if spent is not None and plan not in body:
-            continue
-        if isinstance(entry := ENTRY.validate_json(body), Reserved | Cancelled):
-            spent = spent or entry.spent
-            if entry.plan == plan:
-                return spent, isinstance(entry, Reserved)
-    return spent or Spent(), False

@@ -15,7 +15,7 @@ from privdl.files.writing import replacing
 from privdl.protocols.targets import classes_of
 from privdl.queries import Add, Plan, Scalar, Schema
 from privdl.queries.expressions import Floats
-from privdl.queries.parsing import parse
+from privdl.queries.parsing import parse, warn_of_unknown
 from privdl.queries.rows import blocks
 from privdl.queries.schema import Strict
 
@@ -164,6 +164,7 @@ class Model(Strict):
 
     def _expected(self, frame: Any) -> Floats:
         parsed = parse(frame, self.table, self.hypothesis.columns)
+        warn_of_unknown(parsed.tallies, "predict")
         return self.hypothesis.expected(self.table, parsed.columns, parsed.size)
 
     def __str__(self) -> str:

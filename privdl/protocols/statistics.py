@@ -80,7 +80,9 @@ class Statistic:
 
     def __repr__(self) -> str:
         low, high = self.interval()
-        return f"{self.name}: {self.value:.10g} (95% interval {low:.10g} to {high:.10g})"
+        places = 2 - int(np.floor(np.log10(high - low))) if high > low else 10
+        value, low, high = (f"{round(x, places):,.15g}" for x in (self.value, low, high))
+        return f"{self.name}: {value} (95% interval {low} to {high})"
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,6 +1,7 @@
 """What a cell means, decided by that cell, the schema and the notation, and never by other rows."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from privdl.errors import InputError
+from privdl.errors import InputError, warn
+from privdl.files.dates import iso_date
 from privdl.files.names import fold, match_columns
 from privdl.files.numbers import Notation
 from privdl.queries.derived import Derived
@@ -39,11 +41,18 @@ class Parsed:
     size: int
 
 
+def warn_of_unknown(tallies: Mapping[str, Tally], source: str) -> None:
+    """Tell whoever holds the rows of cells that the schema does not explain."""
+    if unknown := [f"{name} ({t.unknown:,})" for name, t in tallies.items() if t.unknown]:
+        warn(f"{source}: unknown values were read as missing in {', '.join(unknown)}.")
+
+
 class Labels:
     """Finds a cell among a column's categories and missing codes.
 
     The exact text wins, then the same text in another case if only one label fits. A numeric
     label matches any spelling of its number; a text label such as "007" matches only as text.
+    A label such as 2024-01-31 matches any spelling of its date.
     """
 
     def __init__(self, spec: Numeric | Categorical, notation: Notation) -> None:
@@ -59,6 +68,7 @@ class Labels:
             if not isinstance(label, str):
                 self._numbers[label] = code
         self._loose = dict.fromkeys(_BLANKS, MISSING) | loose
+        self._dated = any(re.fullmatch(r"\d{4}-\d\d-\d\d", text) for text in self._exact)
 
     def code(self, cell: object) -> int:
         """The category's position, or MISSING, or UNKNOWN."""
@@ -69,6 +79,8 @@ class Labels:
         if code is None and self._numbers:
             number = _TRUTHS[fold(text)] if fold(text) in _TRUTHS else self._notation.read(text)
             code = None if number is None else self._numbers.get(number)
+        if code is None and self._dated:
+            code = self._exact.get(iso_date(text) or "")
         return UNKNOWN if code is None else code
 
     def _of_number(self, number: float) -> int:

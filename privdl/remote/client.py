@@ -5,13 +5,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from privdl.errors import InputError, SiteUnavailable, validating
+from privdl.errors import InputError, SiteUnavailable, require, validating
 from privdl.queries import Answer, Noise, Oracle, Query, SiteHalf
 from privdl.queries.oracle import Grant, Request
 from privdl.queries.schema import Strict
 from privdl.remote import wire
 from privdl.remote.credentials import address, credential
-from privdl.remote.extra import require
 from privdl.sites.notions import notion_of
 
 Line = Callable[[str, bytes | None], bytes]  # From a call's name and body to its reply.
@@ -78,6 +77,9 @@ class RemoteSite(Oracle):
     def receipt(self) -> str:
         return self._call("receipt", None, wire.Receipt).receipt
 
+    def status(self) -> wire.Status:
+        return self._call("status", None, wire.Status)
+
     def __repr__(self) -> str:
         return f"<RemoteSite {self.name} at {self.url}>"
 
@@ -113,7 +115,7 @@ def status(url: str, token: str | None = None) -> wire.Status:
 
 
 def _line(url: str, token: str | None) -> Line:
-    require("httpx")
+    require("serve", "httpx")
     from privdl.remote.line import HttpLine
 
     url = address(url)

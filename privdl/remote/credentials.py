@@ -5,13 +5,12 @@ import os
 import re
 import socket
 import tomllib
-import warnings
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from pydantic import Field, TypeAdapter
 
-from privdl.errors import InputError, validating
+from privdl.errors import InputError, validating, warn
 from privdl.queries.schema import Strict
 
 
@@ -78,5 +77,5 @@ def _read(file: Path) -> dict[str, Credential]:
         tables = tomllib.loads(file.read_text("utf-8-sig"))
         listed = TypeAdapter(dict[str, Credential]).validate_python(tables)
         if os.name == "posix" and file.stat().st_mode & 0o077:
-            warnings.warn(f"Others can read your tokens. Run: chmod 600 {file}", stacklevel=2)
+            warn(f"Others can read your tokens. Run: chmod 600 {file}")
     return {address(url): entry for url, entry in listed.items()}

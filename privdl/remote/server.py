@@ -6,9 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from privdl.errors import InputError, validating
+from privdl.errors import InputError, require, validating
 from privdl.remote.credentials import is_loopback
-from privdl.remote.extra import require
 from privdl.remote.limits import Limits
 from privdl.remote.service import Service
 from privdl.remote.tokens import Tokens
@@ -31,7 +30,7 @@ class Server:
         cert: Path | None = None,
         key: Path | None = None,
     ) -> None:
-        require("fastapi", "uvicorn")
+        require("serve", "fastapi", "uvicorn")
         import uvicorn
 
         from privdl.remote.app import create_app

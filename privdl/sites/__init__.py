@@ -5,8 +5,10 @@ from privdl.sites.notions import Distributional, ExampleLevel, Local
 from privdl.sites.population import Population
 from privdl.sites.simulated import SimulatedSite
 from privdl.sites.site import Site
+from privdl.sites.workers import Cluster
 
 __all__ = [
+    "Cluster",
     "Distributional",
     "ExactSite",
     "ExampleLevel",

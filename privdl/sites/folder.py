@@ -13,11 +13,11 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from privdl.errors import InputError, LedgerError, validating
+from privdl.errors import InputError, validating
 from privdl.files.tables import Dialect
-from privdl.queries.rows import PERSON
 from privdl.queries.schema import Schema, Strict
 from privdl.sites.table import PrivateTable
+from privdl.sites.workers import Cluster
 
 
 class Settings(Strict):
@@ -45,8 +45,20 @@ class Folder:
         with validating(str(file)):
             return Settings.model_validate_json(file.read_bytes())
 
+    def write_settings(self, settings: Settings) -> None:
+        self._write("site.json", settings)
+
+    def cluster(self) -> Cluster:
+        """Kept apart from the settings, since it may change and bears only on speed."""
+        file = self.path / "cluster.json"
+        with validating(str(file)):
+            return Cluster.model_validate_json(file.read_bytes()) if file.exists() else Cluster()
+
+    def write_cluster(self, cluster: Cluster) -> None:
+        self._write("cluster.json", cluster)
+
     @contextmanager
-    def creating(self, settings: Settings) -> Iterator["Folder"]:
+    def creating(self) -> Iterator["Folder"]:
         """A draft, readable by its owner alone, that becomes this folder if the block succeeds."""
         if self.path.exists() and (self.path.is_file() or any(self.path.iterdir())):
             raise InputError(
@@ -57,52 +69,39 @@ class Folder:
         try:
             with validating(f"Cannot create {self.path}"):
                 draft.path.mkdir(0o700, parents=True)
-                (draft.path / "site.json").write_text(settings.model_dump_json(indent=1), "utf-8")
-                _sync(draft.path / "site.json")
                 yield draft
                 draft.path.replace(self.path)
                 _sync(self.path.parent)
         finally:
             shutil.rmtree(draft.path, ignore_errors=True)
 
-    def write_rows(self, table: PrivateTable) -> str:
-        """Store rows under a new random version, which counts once the ledger names it."""
+    @contextmanager
+    def new_rows(self) -> Iterator[str]:
+        """A new random version to write rows under, which counts once the ledger names it."""
         version = secrets.token_hex(8)
-        place = self._rows(version)
+        place = self.rows(version)
         with validating(f"Cannot write to {self.path}"):
             try:
                 place.mkdir()
-                for position, name in enumerate(table.schema.columns):
-                    np.save(place / f"{position}.npy", table.columns[name], allow_pickle=False)
-                if PERSON in table.columns:
-                    np.save(place / "person.npy", table.columns[PERSON], allow_pickle=False)
+                yield version
                 for path in (*place.iterdir(), place, self.path):
                     _sync(path)
-            except OSError:
+            except BaseException:
                 self.delete_rows(version)
                 raise
-        return version
-
-    def read_rows(self, version: str, schema: Schema, people: bool, salt: int) -> PrivateTable:
-        files: dict[str, object] = {name: i for i, name in enumerate(schema.columns)}
-        files |= {PERSON: "person"} if people else {}
-        try:
-            columns = {
-                name: np.asarray(np.load(self._rows(version) / f"{file}.npy", mmap_mode="r"))
-                for name, file in files.items()
-            }
-        except (OSError, ValueError, EOFError):
-            raise LedgerError(
-                "The site's stored rows cannot be read. Its custodian can load them again with "
-                "`privdl site update`."
-            ) from None
-        return PrivateTable(schema, columns, salt)
 
     def delete_rows(self, version: str) -> None:
-        shutil.rmtree(self._rows(version), ignore_errors=True)
+        shutil.rmtree(self.rows(version), ignore_errors=True)
 
-    def _rows(self, version: str) -> Path:
+    def rows(self, version: str) -> Path:
         return self.path / f"rows-{version}"
+
+    def _write(self, name: str, value: Strict) -> None:
+        draft = self.path / f".{secrets.token_hex(6)}.draft"
+        with validating(f"Cannot write to {self.path}"):
+            draft.write_text(value.model_dump_json(indent=1), "utf-8")
+            _sync(draft)
+            draft.replace(self.path / name)
 
 
 def seal(table: PrivateTable, secret: str) -> str:

@@ -1,18 +1,21 @@
 """Reading a custodian's table, and telling them what became of it."""
 
-import warnings
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from privdl.errors import InputError
 from privdl.files.names import match_columns
 from privdl.files.tables import Dialect, read_sheet
-from privdl.queries.parsing import Parsed, Tally, parse
+from privdl.queries.parsing import Parsed, Tally, parse, warn_of_unknown
 from privdl.queries.rows import PERSON
 from privdl.queries.schema import Schema
 from privdl.sites.people import person_keys
+from privdl.sites.pieces import pieces_of
 
 
 @dataclass(frozen=True)
@@ -24,12 +27,28 @@ class Intake:
     dialect: Dialect
     dropped: int = 0  # Rows beyond a person's cap, or with no person.
 
+    @classmethod
+    def of_all(cls, parts: Sequence["Intake"]) -> "Intake":
+        """The intake of a table that was read in parts."""
+        columns = {
+            name: Tally(*np.sum([astuple(part.columns[name]) for part in parts], axis=0).tolist())
+            for name in parts[0].columns
+        }
+        rows, dropped = sum(part.rows for part in parts), sum(part.dropped for part in parts)
+        return cls(rows, columns, parts[0].dialect, dropped)
+
     def warn(self, source: str) -> None:
-        """Tell whoever holds the rows of cells that the schema does not explain."""
-        unknown = [f"{name} ({t.unknown:,})" for name, t in self.columns.items() if t.unknown]
-        if unknown:
-            message = f"{source}: unknown values were read as missing in {', '.join(unknown)}."
-            warnings.warn(message, stacklevel=3)
+        warn_of_unknown(self.columns, source)
+
+
+def headings_of(schema: Schema, names: list[str] | None, person: str | None) -> list[str]:
+    """The columns that a file must have."""
+    return schema.sources(names or schema.columns) + ([person] if person else [])
+
+
+def check_schema(schema: object) -> None:
+    if not isinstance(schema, Schema):
+        raise InputError("Give a Schema, from Schema.read(path) or Schema.of(columns).")
 
 
 def read(
@@ -40,12 +59,16 @@ def read(
     person: str | None = None,
     secret: str = "0" * 16,
 ) -> tuple[Parsed, Intake]:
-    """Parse the named columns (by default all) of a DataFrame, or of the file at a path."""
-    if not isinstance(schema, Schema):
-        raise InputError("Give a Schema, from Schema.read(path) or Schema.of(columns).")
+    """Parse the named columns (by default all) of a DataFrame, a file or a folder of Parquet."""
+    check_schema(schema)
     dialect = dialect or Dialect()
     if isinstance(data, str | PathLike):
-        headings = schema.sources(names or schema.columns) + ([person] if person else [])
+        headings = headings_of(schema, names, person)
+        if Path(data).is_dir():
+            batches = (b for piece in pieces_of(Path(data), headings) for b in piece.batches())
+            return _joined(
+                [read(batch, schema, names, dialect, person, secret) for batch in batches]
+            )
         sheet = read_sheet(Path(data), headings, dialect=dialect)
         data, dialect = sheet.columns, sheet.dialect
     parsed = parse(data, schema, names, dialect.notation)
@@ -56,3 +79,9 @@ def read(
         keys = person_keys(data[headings[found[person]]], secret)
         parsed = replace(parsed, columns=parsed.columns | {PERSON: keys})
     return parsed, Intake(parsed.size, parsed.tallies, dialect)
+
+
+def _joined(parts: Sequence[tuple[Parsed, Intake]]) -> tuple[Parsed, Intake]:
+    intake = Intake.of_all([intake for _, intake in parts])
+    columns = {n: np.concatenate([p.columns[n] for p, _ in parts]) for n in parts[0][0].columns}
+    return Parsed(columns, intake.columns, intake.rows), intake

@@ -20,8 +20,13 @@ def person_keys(cells: Any, secret: str) -> NDArray[np.uint64]:
     Case and spacing are ignored, and 7, 7.0 and "7" are one person.
     """
     import pandas as pd
+    import pyarrow as pa
 
-    series = cells.to_pandas() if hasattr(cells, "to_pandas") else pd.Series(cells)
+    if isinstance(cells, pa.Array | pa.ChunkedArray):
+        # One empty cell would turn the others into floats, and so round a long id.
+        series = cells.to_pandas(integer_object_nulls=True)
+    else:
+        series = cells.to_pandas() if hasattr(cells, "to_pandas") else pd.Series(cells)
     positions, distinct = series.factorize()
     ids = np.array([fold(str(cell)).removesuffix(".0") for cell in distinct.tolist()], object)
     keys = pd.util.hash_array(ids, hash_key=secret[:16], categorize=False) | np.uint64(1)

@@ -1,8 +1,10 @@
 """A site: private rows behind a ledger. Every answer is charged first, and noised once."""
 
+import html
 import importlib
 import json
 import secrets
+from contextlib import closing
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from privdl.accounting.admission import rounded_down
 from privdl.accounting.budget import Budget, Charge, NoiseKind
 from privdl.errors import InputError
 from privdl.files.tables import Dialect
@@ -18,13 +21,14 @@ from privdl.ledger.entries import Released
 from privdl.queries.answers import Answer, Noise
 from privdl.queries.oracle import Grant, Oracle, Request
 from privdl.queries.query import Query
-from privdl.queries.rows import PERSON
 from privdl.queries.schema import Schema
 from privdl.sites.folder import Folder, Settings, seal
-from privdl.sites.intake import Intake, read
+from privdl.sites.holding import InMemory, OnDisk
+from privdl.sites.intake import Intake, check_schema
+from privdl.sites.loading import Loader
 from privdl.sites.notions import Distributional, Notion, Privacy, notion_of
-from privdl.sites.people import kept_rows
 from privdl.sites.table import PrivateTable
+from privdl.sites.workers import Cluster, Workers
 
 
 class Site(Oracle):
@@ -32,14 +36,15 @@ class Site(Oracle):
 
     `Site(data, schema, budget)` keeps its ledger in memory, until the process ends.
     `Site.create` and `Site.open` keep it on disk. `data` is a DataFrame, or the path of a CSV,
-    Parquet or Excel file. `privacy` is "example", "local", "distributional" or a notion with
-    options. Given a `Ledger` in place of a budget, the site spends from that, on its terms.
+    Parquet or Excel file or of a folder of Parquet files. `privacy` is "example", "local",
+    "distributional" or a notion with options. Given a `Ledger` in place of a budget, the site
+    spends from that, on its terms.
     """
 
     private: ClassVar[bool] = True
     intake: Intake | None = None  # Set when this object has read the rows.
     _folder: Folder | None = None
-    _rows: tuple[str, PrivateTable] | None = None
+    _rows: InMemory | OnDisk
     _rng: np.random.Generator | None = None
 
     def __init__(
@@ -55,17 +60,19 @@ class Site(Oracle):
     ) -> None:
         if name is None:
             name = Path(data).name.split(".")[0] if isinstance(data, str | PathLike) else "site"
-        self._secret, version = self._new_secret(), secrets.token_hex(8)
+        self._secret = self._new_secret()
         notion = notion_of(budget.terms.privacy if isinstance(budget, Ledger) else privacy)
-        table, self.intake = _read(data, schema, dialect, notion, self._secret)
+        self._rows = InMemory(Loader(schema, notion, self._secret, None))
         if isinstance(budget, Ledger):
             self._attach(schema, budget)
-            self._check_new_rows(table)
+            _, self.intake = self._add(data, dialect)
         else:
+            version, self.intake = self._rows.add(data, dialect)
+            table = self._current()[1]
             self._attach(
                 schema, self._new_ledger(None, name, budget, notion, table, version, composition)
             )
-        self._rows = version, table
+        self.intake.warn(self.name)
 
     @staticmethod
     def create(
@@ -78,19 +85,29 @@ class Site(Oracle):
         privacy: Privacy = "example",
         composition: str = "sum",
         dialect: Dialect | None = None,
+        workers: int | str | Cluster = 0,
     ) -> "Site":
-        """Store a new site, whole or not at all, in a folder that is absent or empty."""
-        place, notion, secret = (
-            Folder(Path(folder).resolve()),
-            notion_of(privacy),
-            secrets.token_hex(32),
-        )
-        table, intake = _read(data, schema, dialect, notion, secret)
-        with place.creating(Settings(table=schema, dialect=intake.dialect, secret=secret)) as draft:
-            name, version = name or place.path.name, draft.write_rows(table)
+        """Store a new site, whole or not at all, in a folder that is absent or empty.
+
+        `workers` is as for `use_workers`.
+        """
+        place, notion = Folder(Path(folder).resolve()), notion_of(privacy)
+        # Refuse what can be refused before a long read.
+        check_schema(schema)
+        _check_budget(budget)
+        notion.rule(composition)
+        secret, cluster = secrets.token_hex(32), Cluster.of(workers)
+        with place.creating() as draft, closing(Workers(cluster)) as pool:
+            rows = OnDisk(Loader(schema, notion, secret, None), draft, pool)
+            version, intake = rows.add(data, dialect)
+            draft.write_settings(Settings(table=schema, dialect=intake.dialect, secret=secret))
+            draft.write_cluster(cluster)
+            name, table = name or place.path.name, rows.table(version)
             Site._new_ledger(draft.ledger, name, budget, notion, table, version, composition)
+            del table  # Windows cannot rename a folder whose files are mapped.
         site = Site.open(place.path)
         site.intake = intake
+        intake.warn(site.name)
         return site
 
     @staticmethod
@@ -104,22 +121,31 @@ class Site(Oracle):
         settings = site._folder.settings()
         site._secret = settings.secret
         site._attach(settings.table, Ledger.open(site._folder.ledger))
+        site._open_rows(site._folder)
         return site
 
     def update(self, data: Any, dialect: Dialect | None = None) -> Intake:
         """Answer from `data` from now on. What was spent stays spent."""
-        if self._folder and not dialect:
-            # A decimal mark or an encoding that the custodian named still holds.
-            dialect = replace(self._folder.settings().dialect, separator=None)
-        table, intake = _read(data, self.schema, dialect, self.privacy, self._secret)
-        self._check_new_rows(table)
+        version, self.intake = self._add(data, dialect)
+        self._rows.discard(self.ledger.load(version))
+        self.intake.warn(self.name)
+        return self.intake
+
+    @property
+    def cluster(self) -> Cluster:
+        return self._rows.workers.cluster
+
+    def use_workers(self, workers: int | str | Cluster) -> None:
+        """From now on, sum on this many local Dask workers, or on a scheduler's. 0 uses none."""
         if self._folder is None:
-            self._rows = secrets.token_hex(8), table
-            self.ledger.load(self._rows[0])
-        else:
-            self._folder.delete_rows(self.ledger.load(self._folder.write_rows(table)))
-        self.intake = intake
-        return intake
+            raise InputError("Workers read a site's rows from disk. Make it with Site.create.")
+        self._folder.write_cluster(Cluster.of(workers))
+        self.close()
+        self._open_rows(self._folder)
+
+    def close(self) -> None:
+        """Stop the site's local workers, if it has any. The next query starts them again."""
+        self._rows.workers.close()
 
     def seal(self) -> str:
         """An HMAC of the rows, for the custodian's own records."""
@@ -133,6 +159,7 @@ class Site(Oracle):
         return self._grant(request, self.ledger.quote(*self._terms(request)))
 
     def reserve(self, request: Request) -> Grant:
+        self._rows.workers.start()  # A site that cannot compute should charge nothing.
         return self._grant(request, self.ledger.reserve(*self._terms(request), request.purpose))
 
     def cancel(self, grant: Grant) -> None:
@@ -170,6 +197,19 @@ class Site(Oracle):
         left = float(self.ledger.left().laplace_epsilon)
         return f"<{type(self).__name__} {self.name}: epsilon {left:g} left of {self.budget}>"
 
+    def _repr_html_(self) -> str:
+        left = self.ledger.left()
+        lines = {
+            "privacy": self.privacy.title if self.private else "simulated, so not private",
+            "budget": f"epsilon {float(self.budget.epsilon):g}, delta {float(self.budget.delta):g}",
+            "spent": "epsilon {:g}, delta {:g}".format(*map(float, self.ledger.spent())),
+            "left": "epsilon {}, delta {}".format(
+                *map(rounded_down, (left.laplace_epsilon, left.delta))
+            ),
+        }
+        cells = "".join(f"<tr><th>{k}</th><td>{html.escape(v)}</td></tr>" for k, v in lines.items())
+        return f"<table><caption>{html.escape(self.name)}</caption>{cells}</table>"
+
     def __copy__(self) -> "Site":
         return self
 
@@ -190,22 +230,25 @@ class Site(Oracle):
         self.privacy = notion_of(ledger.terms.privacy)
         self.privacy_facts = self.privacy.facts
 
-    def _check_new_rows(self, table: PrivateTable) -> None:
+    def _open_rows(self, folder: Folder) -> None:
+        # A decimal mark or an encoding that the custodian named holds for later files too.
+        dialect = replace(folder.settings().dialect, separator=None)
+        loader = Loader(self.schema, self.privacy, self._secret, dialect)
+        self._rows = OnDisk(loader, folder, Workers(folder.cluster()))
+
+    def _add(self, data: Any, dialect: Dialect | None) -> tuple[str, Intake]:
         if isinstance(self.privacy, Distributional):
             raise InputError(
                 "Distributional privacy covers one sample. Make a new site for another."
             )
+        return self._rows.add(data, dialect, self._check_size)
+
+    def _check_size(self, table: PrivateTable) -> None:
         if self.privacy.settled(self.budget, table.size, table.people) != self.privacy:
             raise InputError(f"This site's size is public, and must stay {self.public_size:,}.")
 
     def _current(self) -> tuple[str, PrivateTable]:
-        if self._folder is not None:
-            version = self.ledger.data()  # Another process may have updated the site.
-            if self._rows is None or self._rows[0] != version:
-                people, salt = self.privacy.person is not None, _salt(self._secret)
-                self._rows = version, self._folder.read_rows(version, self.schema, people, salt)
-        assert self._rows is not None
-        return self._rows
+        return self._rows.current(lambda: self.ledger.data())
 
     def _terms(self, request: Request) -> tuple[str, str, Budget, NoiseKind, Budget | None, int]:
         noise, entities = self.privacy.terms(request.budget, request.noise, request.steps)
@@ -233,8 +276,7 @@ class Site(Oracle):
         version: str,
         composition: str,
     ) -> Ledger:
-        if not isinstance(budget, Budget):
-            raise InputError("Give a budget, as in privdl.Budget(epsilon=1.0).")
+        _check_budget(budget)
         return Ledger.create(
             path,
             name,
@@ -246,21 +288,6 @@ class Site(Oracle):
         )
 
 
-def _salt(secret: str) -> int:
-    return int(secret[16:32], 16)
-
-
-def _read(
-    data: Any, schema: Schema, dialect: Dialect | None, notion: Notion, secret: str
-) -> tuple[PrivateTable, Intake]:
-    if isinstance(data, PrivateTable):
-        table, intake = data, Intake(data.size, {}, Dialect())
-    else:
-        parsed, intake = read(data, schema, None, dialect, notion.person, secret)
-        table = PrivateTable(schema, parsed.columns, _salt(secret))
-    if (PERSON in table.columns) != (notion.person is not None):
-        raise InputError("The table and the notion must agree on whether rows have a person.")
-    if notion.person:
-        most = getattr(notion, "max_rows", None)
-        table = table.take(kept_rows(schema, table.columns, most, table.salt))
-    return table, replace(intake, dropped=intake.rows - table.size)
+def _check_budget(budget: object) -> None:
+    if not isinstance(budget, Budget):
+        raise InputError("Give a budget, as in privdl.Budget(epsilon=1.0).")

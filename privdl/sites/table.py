@@ -15,15 +15,18 @@ from privdl.queries.schema import Schema
 from privdl.sites.intake import read
 
 
+def check_size(rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise InputError(f"A site may hold at most {MAX_ROWS:,} rows. Divide them among sites.")
+
+
 class PrivateTable:
     """Columns as `parse` gives them. With a PERSON column, a site holds the rows in its order."""
 
     def __init__(self, schema: Schema, columns: Mapping[str, NDArray[Any]], salt: int = 0) -> None:
         self.schema, self.columns, self.salt = schema, columns, salt
         self.size = len(next(iter(columns.values())))
-        if self.size > MAX_ROWS:
-            raise InputError(f"A site may hold at most {MAX_ROWS:,} rows.")
-        self._blocks = list(blocks(schema, columns, self.size, salt))
+        check_size(self.size)
 
     @classmethod
     def of(cls, data: Any, schema: Schema) -> "PrivateTable":
@@ -50,6 +53,10 @@ class PrivateTable:
         starts = self._starts[entities]
         sizes = self._starts[entities + 1] - starts
         return np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum()), sizes
+
+    @cached_property
+    def _blocks(self) -> list[Rows]:
+        return list(blocks(self.schema, self.columns, self.size, self.salt))
 
     @cached_property
     def _starts(self) -> NDArray[Any]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Verdict:
     """`findings` are the violations. With none, the claim survived this test and no more."""
 
@@ -18,6 +18,6 @@ class Verdict:
     def violated(self) -> bool:
         return bool(self.findings)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         heading = "Violation found." if self.findings else "No violation found."
         return " ".join((heading, *self.findings, self.evidence))

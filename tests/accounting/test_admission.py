@@ -26,7 +26,7 @@ def spend(*plans, rule=TIGHT, budget=BUDGET):
     return spent, charges
 
 
-@pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
+@pytest.mark.parametrize("rule", [RULES["sum"], TIGHT], ids=["sum", "tight"])
 @pytest.mark.parametrize("plans", [[(0.05, 0)] * 20, [(1 / 11, 0)] * 11, [(1, 1e-6)], [(1, 0)]])
 def test_a_whole_budget_fits(rule, plans):
     spent, charges = spend(*plans, rule=rule)

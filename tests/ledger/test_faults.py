@@ -140,7 +140,7 @@ def test_a_fork_does_not_inherit_another_threads_lock(make, monkeypatch):
     site, holding = make(5), threading.Event()
 
     def hold():
-        with storage.transaction(site.ledger._storage, write=True):
+        with storage.transaction(site.ledger.storage, write=True):
             holding.set()
             time.sleep(0.2)
 
@@ -221,6 +221,6 @@ def test_no_damaged_byte_brings_budget_back(make):
 
 
 def test_a_commit_reaches_the_disk(make):
-    with make(1).ledger._storage.connect() as db, closing(sqlite3.connect(":memory:")) as plain:
+    with make(1).ledger.storage.connect() as db, closing(sqlite3.connect(":memory:")) as plain:
         for pragma in ("PRAGMA synchronous", "PRAGMA fullfsync"):
             assert db.execute(pragma).fetchone() > plain.execute(pragma).fetchone()

@@ -71,3 +71,11 @@ def test_a_query_nested_too_deep_is_refused(schema):
         scalar = Not(Apply("abs", scalar))
     with pytest.raises(InputError, match="nested"):
         Counts(where=scalar).validate(schema)
+
+
+def test_a_date_matches_in_any_spelling_that_has_one_reading():
+    dates = ["2024-01-31", "2024-02-01"]
+    cells = ["31/01/2024", "1.2.2024", "31 Jan 2024", "2024/02/01 00:00", "30/01/2024", "soon"]
+    assert column(cells, categories=dates) == ([0, 1, 0, 1, 2, 2], Tally(0, 0, 2))
+    with pytest.raises(InputError, match="2024-01-02 or 2024-02-01"):
+        column(["01/02/2024"], categories=dates)

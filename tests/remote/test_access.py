@@ -177,13 +177,13 @@ def test_the_token_commands(files, run, monkeypatch):
     other = run("site token north --auditor eve --json")
     monkeypatch.setenv("PRIVDL_TOKEN", token)
     with Server.of("north") as server:
-        assert run(f"site ping {server.url} --json")["share"] == {"epsilon": 0.4, "delta": 0}
+        assert run(f"site status {server.url} --json")["share"] == {"epsilon": 0.4, "delta": 0}
         run(f"site revoke north {other['id']}")
-        assert "ann" in run(f"site ping {server.url}")
+        assert "ann" in run(f"site status {server.url}")
         listed = run("site tokens north --json")
         assert {h["name"]: bool(h["revoked"]) for h in listed} == {"ann": False, "eve": True}
         run("site revoke north ann")
-        assert "revoked" in run(f"site ping {server.url}", 2)
+        assert "revoked" in run(f"site status {server.url}", 2)
         assert "Cannot listen" in run(f"site serve north --port {server.url.split(':')[2]}", 2)
     for line, cause in {
         "token north": "--analyst",

@@ -13,7 +13,7 @@ from privdl.protocols.registry import protocol_named
 from privdl.queries import Categories, Column, Counts, Sum
 from privdl.queries.oracle import Request
 from privdl.queries.plan import Order
-from privdl.remote import connect, extra, wire
+from privdl.remote import connect, wire
 from privdl.remote.line import HttpLine
 
 
@@ -135,6 +135,6 @@ def test_the_client_needs_no_server_package(monkeypatch):
     subprocess.run(
         [sys.executable, "-c", f"import sys; sys.path = {sys.path}; {check}"], check=True
     )
-    monkeypatch.setattr(extra, "find_spec", lambda _: None)
-    with pytest.raises(InputError, match=r"privdl\[serve\]"):
+    monkeypatch.setattr("privdl.errors.find_spec", lambda _: None)
+    with pytest.raises(InputError, match=r"\.\[serve\]"):
         connect("http://127.0.0.1", "token")

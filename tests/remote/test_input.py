@@ -90,6 +90,7 @@ def test_each_token_has_its_own_rate(serve, monkeypatch):
     assert north.http.get("/v1/receipt").status_code == 200
 
 
+@pytest.mark.filterwarnings("ignore:.*unknown values")
 def test_only_noisy_values_tell_two_tables_apart(serve, frame, terms, ask):
     def transcript(north):
         calls = [("site", None), ("reserve", terms), ("ask", ask), ("status", None)]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import privdl
-from privdl import Budget, BudgetExceeded, InputError, SimulatedSite, Site
+from privdl import Budget, BudgetExceeded, ExactSite, InputError, SimulatedSite, Site
 from privdl.queries import Column, Counts, SiteHalf, Sum
 from privdl.queries.plan import Order
 
@@ -79,3 +79,17 @@ def test_noise_is_as_announced_and_ignores_the_rows(frame, schema, delta):
             assert plan.norm == (2 if delta else 1)
             assert plan.ask(query, 0.5).values[1:].std() == pytest.approx(announced[-1], rel=0.06)
     assert announced[0] == announced[1]
+
+
+def test_whoever_holds_the_rows_hears_of_unknown_cells(frame, schema, tmp_path):
+    odd = frame[:3].assign(sex=["F", "M", "Male"])
+    site = Site.create(tmp_path / "north", frame, schema, Budget(1))
+    model = privdl.BoostingClassifier(epsilon=1).fit(ExactSite(frame[:200], schema))
+    for read in (
+        lambda: Site(odd, schema, Budget(1)),
+        lambda: Site.create(tmp_path / "south", odd, schema, Budget(1)),
+        lambda: site.update(odd),
+        lambda: model.predict(odd),
+    ):
+        with pytest.warns(UserWarning, match=r"unknown values .* sex \(2\)"):
+            read()

@@ -1,0 +1,69 @@
+"""Where a site's rows are: in memory, or in its folder. Each set of rows has a random version."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from privdl.files.tables import Dialect
+from privdl.sites.folder import Folder
+from privdl.sites.intake import Intake
+from privdl.sites.loading import Loader, salt_of
+from privdl.sites.stored import ColumnFiles, StoredTable
+from privdl.sites.table import PrivateTable
+from privdl.sites.workers import Cluster, Workers
+
+Check = Callable[[PrivateTable], None]  # Raises to refuse a table.
+
+
+class InMemory:
+    def __init__(self, loader: Loader) -> None:
+        self._loader, self.workers = loader, Workers(Cluster())
+
+    def add(
+        self, data: Any, dialect: Dialect | None, check: Check | None = None
+    ) -> tuple[str, Intake]:
+        """Take new rows, and return their version."""
+        table, intake = replace(self._loader, dialect=dialect).table(data)
+        if check:
+            check(table)
+        self._rows = secrets.token_hex(8), table
+        return self._rows[0], intake
+
+    def current(self, version: Callable[[], str]) -> tuple[str, PrivateTable]:
+        return self._rows
+
+    def discard(self, version: str) -> None:
+        """Rows in memory go when they are replaced."""
+
+
+class OnDisk:
+    def __init__(self, loader: Loader, folder: Folder, workers: Workers) -> None:
+        self._loader, self._folder, self.workers = loader, folder, workers
+        self._rows: tuple[str, PrivateTable] | None = None
+
+    def add(
+        self, data: Any, dialect: Dialect | None, check: Check | None = None
+    ) -> tuple[str, Intake]:
+        loader = replace(self._loader, dialect=dialect or self._loader.dialect)
+        with self._folder.new_rows() as version:
+            intake = loader.store(data, self._files(version), self.workers)
+            if check:
+                check(self.table(version))
+        return version, intake
+
+    def current(self, version: Callable[[], str]) -> tuple[str, PrivateTable]:
+        latest, rows = version(), self._rows  # Another process may have updated the site.
+        if rows is None or rows[0] != latest:
+            self._rows = rows = latest, self.table(latest)
+        return rows
+
+    def discard(self, version: str) -> None:
+        self._folder.delete_rows(version)
+
+    def table(self, version: str) -> PrivateTable:
+        return StoredTable(self._files(version), self.workers)
+
+    def _files(self, version: str) -> ColumnFiles:
+        people, salt = self._loader.notion.person is not None, salt_of(self._loader.secret)
+        return ColumnFiles(self._folder.rows(version), self._loader.schema, people, salt)
