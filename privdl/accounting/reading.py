@@ -11,7 +11,7 @@ from typing import Any
 
 from privdl.accounting.rows import FIELDS, LABELS, NUMBERS, Row
 from privdl.errors import InputError, validating
-from privdl.files.names import fold, match_columns
+from privdl.files.names import fold, fold_label, match_columns
 from privdl.files.numbers import Notation
 from privdl.files.tables import Dialect, read_sheet
 
@@ -53,7 +53,7 @@ def read_releases(path: str | Path, dialect: Dialect | None = None) -> list[Row]
             # One site under two spellings would split its total, and so understate it.
             for name in ("site", "analyst"):
                 if isinstance(label := given.get(name), str):
-                    given[name] = spellings.setdefault(f"{name} {fold(label)}", label)
+                    given[name] = spellings.setdefault(f"{name} {fold_label(label)}", label)
             rows.append(Row.of(given, number))
         except InputError as error:
             raise InputError(f"{path}: row {number} of the releases: {error}") from None

@@ -177,7 +177,8 @@ def ledger_account(records: Records, delta: float | None) -> Account:
         who = name, plan.time, plan.analyst, plan.purpose
         noise = "local" if protection.local else plan.charge.noise
         spends.append(Spend(*who, noise, plan.steps, *own, plan.name))
-    figure = replay.figure()
+    # A ledger of which nothing can be read bounds nothing.
+    figure = replay.figure() if terms or spends else Figure(math.inf, 0.0)
     account = Account(
         site=name,
         basis="guaranteed",

@@ -57,11 +57,6 @@ class _Export:
     entries: list[_Line]
 
 
-class _AsFound(FileStorage):
-    def __post_init__(self) -> None:
-        """A site refuses a damaged database. An audit reads what it can."""
-
-
 def read_records(source: Source) -> Records | None:
     """The records of `source`, or None if it is a file of some other kind."""
     if isinstance(source, Site | Ledger):
@@ -81,7 +76,7 @@ def read_records(source: Source) -> Records | None:
         if not (S_ISREG(path.stat().st_mode) and os.access(path, os.R_OK)):
             raise InputError(f"{source} is not a file that you may read.")
         if path.suffix == ".sqlite" or _is_database(path):
-            return _from_database(_AsFound(path), name)
+            return _from_database(FileStorage(path), name)
         with path.open("rb") as file:
             start = file.read(4096)
             if path.suffix.lower() != ".json" and not start.lstrip().startswith(b"{"):
@@ -107,7 +102,7 @@ def export(source: Source, path: str | Path) -> Records:
 def _is_database(path: Path) -> bool:
     # SQLite must be the one to look: closing the file here would drop this process's locks on it.
     try:
-        with _AsFound(path).connect() as db:
+        with FileStorage(path).connect() as db:
             return db.execute("PRAGMA page_count").fetchone()[0] > 0
     except (sqlite3.Error, UnicodeDecodeError) as error:
         return getattr(error, "sqlite_errorcode", None) != sqlite3.SQLITE_NOTADB

@@ -12,6 +12,11 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def fold_label(text: str) -> str:
+    """The same, and without a full stop that was typed after a word."""
+    return re.sub(r"(?<=[^\W\d])\.$", "", fold(text))
+
+
 def match_columns(header: Sequence[str], wanted: Collection[str]) -> dict[str, int]:
     """The position of each wanted column that `header` has. An exact spelling beats a loose one."""
     exact: dict[str, list[int]] = {}

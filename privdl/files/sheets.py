@@ -14,7 +14,7 @@ MAX_TITLE_LINES = 100
 FREE_BYTES = 64 * 2**20
 MAX_RATIO = 100
 
-_UNIT = re.compile(r"-|[(\[][^\d()\[\]]+[)\]]")
+_UNIT = re.compile(r"[-$£€¥%]|[(\[][^\d()\[\]]+[)\]]")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|(sum|summe|gesamt):?")
 
 
@@ -110,4 +110,25 @@ def check_ends(first: Sequence[Any], last: Sequence[Any]) -> None:
         raise InputError(
             f"the last row starts with {totals[0]!r}, and would be counted as one more row. "
             "Delete it or, if it is a true row, move it up."
+        )
+
+
+def check_marks(chunks: Sequence[Any], notation: Notation) -> None:
+    """Refuse a file in which one number shows that another, such as 1,234, would be misread."""
+    import pyarrow.compute as pc
+
+    def find(pattern: str, among: Iterable[Any]) -> str | None:
+        found = (chunk.filter(pc.match_substring_regex(chunk, pattern)) for chunk in among)
+        return next((cells[0].as_py() for cells in found if len(cells)), None)
+
+    mark, other = notation.decimal, "," if notation.decimal == "." else "."
+    suspects = (c for c in chunks if len(c) and other.encode() in c.buffers()[2].to_pybytes())
+    around = r"[^\pL\d.,]*"  # Signs, brackets and currency.
+    fraction = rf"(\d[\d {mark}]*[{other}](\d\d?|\d{{4,}})|(0|\d{{4,}}|\d+[{mark}]\d+)[{other}]\d+)"
+    if (proof := find(f"^{around}{fraction}{around}$", suspects)) and (
+        unclear := find(rf"^{around}[1-9]\d?\d?[.,]\d{{3}}{around}$", chunks)
+    ):
+        raise InputError(
+            f"{proof!r} has the decimal mark {other!r}, so {unclear!r} could be read two ways. "
+            "Name the decimal mark: --decimal . or --decimal ,"
         )

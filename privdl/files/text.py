@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from privdl.errors import InputError
-from privdl.files.numbers import Notation
 from privdl.files.sheets import (
     MAX_TITLE_LINES,
     Dialect,
     Sheet,
     Wanted,
     check_ends,
+    check_marks,
     check_unpacked,
 )
 
@@ -51,7 +51,7 @@ def read_text(path: Path, wanted: Wanted, dialect: Dialect) -> Sheet:
         check_ends(*ends)
     dialect = replace(dialect, separator=separator)
     if dialect.decimal is None:
-        _check_marks(list(chain(*chunks.values())), dialect.notation)
+        check_marks(list(chain(*chunks.values())), dialect.notation)
     columns = {i: pa.chunked_array(kept, pa.string()) for i, kept in chunks.items()}
     return wanted.sheet(header, columns, dialect)
 
@@ -224,24 +224,3 @@ def _record(source: _Source, separator: str, width: int | None) -> list[str]:
             "Close it or, if that cell truly spans lines, save the table as .xlsx or .parquet."
         )
     return cells
-
-
-def _check_marks(chunks: Sequence[Any], notation: Notation) -> None:
-    """Refuse a file in which one number shows that another, such as 1,234, would be misread."""
-    import pyarrow.compute as pc
-
-    def find(pattern: str, among: Iterable[Any]) -> str | None:
-        found = (chunk.filter(pc.match_substring_regex(chunk, pattern)) for chunk in among)
-        return next((cells[0].as_py() for cells in found if len(cells)), None)
-
-    mark, other = notation.decimal, "," if notation.decimal == "." else "."
-    suspects = (c for c in chunks if len(c) and other.encode() in c.buffers()[2].to_pybytes())
-    around = r"[^\pL\d.,]*"  # Signs, brackets and currency.
-    fraction = rf"(\d[\d {mark}]*[{other}](\d\d?|\d{{4,}})|(0|\d{{4,}}|\d+[{mark}]\d+)[{other}]\d+)"
-    if (proof := find(f"^{around}{fraction}{around}$", suspects)) and (
-        unclear := find(rf"^{around}[1-9]\d?\d?[.,]\d{{3}}{around}$", chunks)
-    ):
-        raise InputError(
-            f"{proof!r} has the decimal mark {other!r}, so {unclear!r} could be read two ways. "
-            "Name the decimal mark: --decimal . or --decimal ,"
-        )

@@ -14,6 +14,7 @@ from privdl.files.sheets import (
     Sheet,
     Wanted,
     check_ends,
+    check_marks,
     check_unpacked,
 )
 
@@ -22,6 +23,8 @@ _EXTENT = re.compile(rb'<(?:\w+:)?dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
 
 
 def read_workbook(path: Path, wanted: Wanted, dialect: Dialect) -> Sheet:
+    import pyarrow as pa
+
     _check_size(path)
     tops: list[list[str]] = []
     found: tuple[str, list[str], list[list[Any]]] | None = None
@@ -43,6 +46,11 @@ def read_workbook(path: Path, wanted: Wanted, dialect: Dialect) -> Sheet:
     if rows:
         check_ends(rows[0], rows[-1])
     columns = {i: [row[i] for row in rows] for i in wanted.positions(header).values()}
+    if dialect.decimal is None:
+        texts = [
+            cell.strip() for cells in columns.values() for cell in cells if isinstance(cell, str)
+        ]
+        check_marks([pa.array(texts, pa.string())], dialect.notation)
     return wanted.sheet(header, columns, dialect)
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from privdl.errors import InputError, warn
 from privdl.files.dates import iso_date
-from privdl.files.names import fold, match_columns
+from privdl.files.names import fold, fold_label, match_columns
 from privdl.files.numbers import Notation
 from privdl.queries.derived import Derived
 from privdl.queries.schema import Categorical, Numeric, Schema
@@ -64,7 +64,8 @@ class Labels:
         for label, code in [*codes, *((label, MISSING) for label in spec.missing)]:
             text = str(label).strip()
             self._exact[text] = code
-            loose[fold(text)] = code if loose.get(fold(text), code) == code else UNKNOWN
+            folded = fold_label(text)
+            loose[folded] = code if loose.get(folded, code) == code else UNKNOWN
             if not isinstance(label, str):
                 self._numbers[label] = code
         self._loose = dict.fromkeys(_BLANKS, MISSING) | loose
@@ -75,7 +76,7 @@ class Labels:
         if _is_number(cell):
             return self._of_number(_as_float(cell))
         text = str(cell).strip().removesuffix(" 00:00:00")  # A date held as a timestamp.
-        code = self._exact.get(text, self._loose.get(fold(text)))
+        code = self._exact.get(text, self._loose.get(fold_label(text)))
         if code is None and self._numbers:
             number = _TRUTHS[fold(text)] if fold(text) in _TRUTHS else self._notation.read(text)
             code = None if number is None else self._numbers.get(number)

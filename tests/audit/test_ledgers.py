@@ -196,7 +196,7 @@ def test_a_damaged_export_is_a_finding_and_a_newer_one_is_refused(make, tmp_path
     text = path.read_text()
     assert "counts" not in text  # The query itself stays at the site.
     path.write_text(text[:300])
-    assert "cut short" in audit(path).findings[0]
+    assert "cut short" in audit(path).findings[0] and audit(path).epsilon == float("inf")
     path.write_text(json.dumps(json.loads(text) | {"entries": json.loads(text)["entries"][:2]}))
     assert "does not end at its head" in audit(path).findings[0]
     path.write_text(text.replace('"version": 1', '"version": 2'))

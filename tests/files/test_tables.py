@@ -5,6 +5,7 @@ import tracemalloc
 import zipfile
 
 import openpyxl
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -85,6 +86,7 @@ def test_a_table_as_people_save_it(read, monkeypatch, content, block):
         (PLAIN + "1,234,Bern,\n", "line 4 .* quotes"),
         (PLAIN + "Total,,19\n", "last row"),
         (PLAIN.replace("34", "(years),-,\n34"), "units"),
+        (PLAIN.replace("34", "-,$,\n34"), "units"),
         (PLAIN.replace("34", '"3,4"').replace("51", '"5,125"'), "two ways"),
         (PLAIN.replace(",", ";").replace("34", "1,234").replace("51", "1,234.5"), "two ways"),
         (PLAIN.encode("cp1252"), "--encoding"),
@@ -171,3 +173,13 @@ def test_a_small_file_cannot_fill_the_memory(read, monkeypatch):
             read(content, name=name)
     with pytest.raises(InputError, match="limit is 1 rows"):
         read(PLAIN, max_rows=1)
+
+
+def test_text_cells_of_a_workbook_cannot_mix_decimal_marks(tmp_path):
+    pd.DataFrame({"cost": ["12,25", "2.500", 7]}).to_excel(path := tmp_path / "a.xlsx", index=False)
+    with pytest.raises(InputError, match="two ways"):
+        read_sheet(path, ["cost"])
+    assert (
+        read_sheet(path, ["cost"], dialect=Dialect(decimal=",")).dialect.notation.read("2.500")
+        == 2500
+    )

@@ -79,3 +79,7 @@ def test_a_date_matches_in_any_spelling_that_has_one_reading():
     assert column(cells, categories=dates) == ([0, 1, 0, 1, 2, 2], Tally(0, 0, 2))
     with pytest.raises(InputError, match="2024-01-02 or 2024-02-01"):
         column(["01/02/2024"], categories=dates)
+
+
+def test_a_full_stop_after_a_word_is_ignored_unless_it_tells_two_labels_apart():
+    assert column(["Male.", "no", "No.", "NO"], categories=["male", "no", "No."])[0] == [0, 1, 2, 3]
