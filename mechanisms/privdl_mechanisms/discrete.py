@@ -56,9 +56,8 @@ class DiscreteLaplace:
 
     def measurement(self) -> Any:
         from opendp.measurements import make_laplace
-        from opendp.metrics import l1_distance
 
-        return make_laplace(_domain(), l1_distance(T="i64"), self.scale)
+        return make_laplace(*_space(1), self.scale)
 
 
 @dataclass(frozen=True)
@@ -99,9 +98,8 @@ class DiscreteGaussian:
 
     def measurement(self) -> Any:
         from opendp.measurements import make_gaussian
-        from opendp.metrics import l2_distance
 
-        return make_gaussian(_domain(), l2_distance(T="f64"), self.scale)
+        return make_gaussian(*_space(2), self.scale)
 
 
 Mechanism = DiscreteLaplace | DiscreteGaussian
@@ -119,12 +117,15 @@ def _round_up(value: Fraction) -> float:
 
 
 @cache
-def _domain() -> Any:
+def _space(norm: int) -> tuple[Any, Any]:
+    """OpenDP's integer vectors, and its distance between them."""
     from opendp.domains import atom_domain, vector_domain
+    from opendp.metrics import l1_distance, l2_distance
     from opendp.mod import enable_features
 
     enable_features("contrib")
-    return vector_domain(atom_domain(T="i64"))
+    distance = l1_distance(T="i64") if norm == 1 else l2_distance(T="f64")
+    return vector_domain(atom_domain(T="i64")), distance
 
 
 def _draw(measurement: Any, values: Integers) -> Integers:

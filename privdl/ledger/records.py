@@ -5,6 +5,7 @@ spent are found by reading back from the end, and every entry is checked against
 """
 
 from fractions import Fraction
+from functools import lru_cache
 from sqlite3 import Connection
 from typing import Any
 
@@ -120,10 +121,15 @@ def _newest(db: Connection, kinds: Any, where: str, *keys: str) -> Any:
     ).fetchone()
     if row is None:
         return None
-    try:
-        entry = ENTRY.validate_json(row[0])
-    except ValidationError:
-        raise LedgerError(_DAMAGED) from None
-    if not isinstance(entry, kinds) or link(row[2] or "", row[0]) != row[1]:
+    if not isinstance(entry := _checked(*row), kinds):
         raise LedgerError(_DAMAGED)
     return entry
+
+
+@lru_cache(maxsize=4096)  # Each step of a plan reads its reservation again.
+def _checked(body: str, digest: str, previous: str | None) -> Entry | None:
+    try:
+        entry = ENTRY.validate_json(body)
+    except ValidationError:
+        return None
+    return entry if link(previous or "", body) == digest else None
