@@ -1,7 +1,8 @@
 """The ledger's tables, and finding entries in them. No look-up slows as the ledger grows.
 
-The hash chain covers neither the indexes nor their columns. So the entries that say how much is
-spent are found by reading back from the end, and every entry is checked against its hash.
+Every entry is checked against its hash, but the chain covers neither the indexes nor SQLite's own
+pointers, and damage there could hide the last charge. So the entries that say how much is spent
+are found twice, by index and by reading back from the end, and the two must agree.
 """
 
 from fractions import Fraction
@@ -39,6 +40,9 @@ TABLES = (
 _DAMAGED = "The ledger is damaged or was edited. `privdl audit` shows where."
 # `+` keeps SQLite from using an index.
 _STATES = """NOT (+kind IN ('released', 'loaded') AND instr(body, '"kind":"' || kind || '"'))"""
+_LAST_STATE = """seq = (SELECT max(1,
+    coalesce((SELECT max(seq) FROM entries WHERE kind = 'reserved'), 1),
+    coalesce((SELECT max(seq) FROM entries WHERE kind = 'cancelled'), 1)))"""
 _OF_PLAN = """(+plan = ?1 OR instr(body, '"plan":' || json_quote(?1)))"""
 
 
@@ -69,7 +73,10 @@ def data(db: Connection) -> str:
 
 
 def spent(db: Connection) -> Spent:
-    return getattr(_newest(db, Opened | Reserved | Cancelled, _STATES), "spent", Spent())
+    kinds = Opened | Reserved | Cancelled
+    if (last := _newest(db, kinds, _STATES)) != _newest(db, kinds, _LAST_STATE):
+        raise LedgerError(_DAMAGED)
+    return getattr(last, "spent", Spent())
 
 
 def own(db: Connection, analyst: str) -> tuple[Fraction, Fraction]:
@@ -98,7 +105,10 @@ def reserved(db: Connection, plan: str, analyst: str) -> Reserved:
 def last_step(db: Connection, plan: str) -> Released | None:
     """Of a plan that is reserved."""
     last = _newest(db, Reserved | Released, _OF_PLAN, plan)
-    return last if isinstance(last, Released) else None
+    last = last if isinstance(last, Released) else None
+    if last != _newest(db, Released, "plan = ? AND kind = 'released'", plan):
+        raise LedgerError(_DAMAGED)
+    return last
 
 
 def step(db: Connection, plan: str, name: str) -> Released | None:
