@@ -77,10 +77,7 @@ def test_scoring_on_private_rows_is_noisy_and_charged(frame, schema):
     assert first != second and sites[0].ledger.spent() == (0.25, 0)
 
 
-UNSETTLED = pytest.mark.xfail(reason="At epsilon 10,000 its steps do not settle.", run=False)
-
-
-@pytest.mark.parametrize("name", ["boosting", pytest.param("glm", marks=UNSETTLED)])
+@pytest.mark.parametrize("name", ["boosting", "glm"])
 def test_accuracy_rises_with_epsilon_up_to_the_exact_oracles(name, frame, schema):
     train, test = frame[:3000], frame[3000:]
 

@@ -21,6 +21,9 @@ def train(
     protocol: Annotated[str, Option(help="The learner.")] = "boosting",
     delta: options.Delta = 0,
     family: options.Family = None,
+    intervals: Annotated[
+        bool, Option("--intervals", help="For glm: give each coefficient a 95% interval.")
+    ] = False,
     settings: options.Settings = None,
     holdout: Annotated[float, Option(help="The fraction of rows to keep for `evaluate`.")] = 0,
     resume: Annotated[
@@ -35,9 +38,13 @@ def train(
 ) -> None:
     """Fit a model through the sites' oracles."""
     from privdl.files.writing import replacing
-    from privdl.protocols.registry import protocol_named
+    from privdl.protocols.registry import protocol_named, protocol_type
 
-    learner = protocol_named(protocol, options.settings(settings, family))
+    chosen = options.settings(settings, family) | ({"intervals": "true"} if intervals else {})
+    for name in ("family", "intervals"):
+        if name in chosen and name not in protocol_type(protocol).model_fields:
+            raise InputError(f"{protocol} has no setting {name!r}. Try --protocol glm.")
+    learner = protocol_named(protocol, chosen)
     oracles = options.open_sites(sites)
     terms: dict[str, Any] = {"analyst": options.analyst_name(analyst), "purpose": purpose}
     terms |= {"holdout": holdout, "resume": resume}
@@ -50,6 +57,8 @@ def train(
         file.write(model.model_dump_json())
     if json:
         summary = model.model_dump(mode="json", include={"protocol", "guarantee", "rounds", "bits"})
+        if coefficients := model.hypothesis.details.get("coefficients"):
+            summary["coefficients"] = coefficients
         return show_json({"model": str(out), "text": model.hypothesis.text} | summary)
     say(f"{model}\nWrote {out}, after {model.rounds} round(s) and {model.bits:,} bits.")
 

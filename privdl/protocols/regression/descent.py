@@ -15,6 +15,7 @@ import numpy as np
 
 from privdl.protocols.regression.families import ETA, times
 from privdl.protocols.regression.newton import secant
+from privdl.protocols.regression.overshoot import overshoot, share_of_check
 from privdl.protocols.regression.problem import Problem
 from privdl.protocols.regression.tuning import TUNING
 from privdl.queries import Apply, Bins, Clip, Column, Lookup, Plan, Scalar, Sum
@@ -49,8 +50,9 @@ class _BoundedScore:
         noise = 20 * math.sqrt(design.size) * design.sd(plan, typical, share)
         self.signal = min(max(problem.rows / noise, 0.01), 1e9) if noise else 1e9
         pooled = self.signal * math.sqrt(peers)
+        self.faintness = min(max(TUNING.faint / pooled, 1), 5)
         self.reach = min(max(TUNING.reach * pooled**0.25, 1.0), TUNING.widest)
-        room = min(max(TUNING.row_bound * pooled**TUNING.row_bound_growth, 0.6), TUNING.widest)
+        room = min(max(TUNING.row_bound * pooled**TUNING.row_bound_growth, 0.5), TUNING.widest)
         self.bound = room * typical * self.envelope(beta, self.reach)
         # A site keeps a row's bin from step to step, so the lengths are worked out once.
         edges = (typical * _LENGTHS).tolist()
@@ -58,7 +60,8 @@ class _BoundedScore:
         self.allowance = Lookup(Bins(design.length(plan.norm), tuple(edges)), allowed)
         quiet = noise < math.sqrt(problem.rows) / 5
         most = TUNING.most_steps_quiet if quiet else TUNING.most_steps
-        self.steps = min(max(round(TUNING.steps[plan.norm - 1] * pooled**0.4), 2), most)
+        steps = TUNING.steps[plan.norm - 1] * pooled**0.4 * (max(design.size, 8) / 16) ** 0.25
+        self.steps = min(max(round(steps), 2), most)
 
     def envelope(self, beta: Floats, reach: float) -> float:
         family = self.problem.family
@@ -97,12 +100,13 @@ def descend(
     removes noise, and keeps bias.
     """
     design, family = problem.design, problem.family
-    recentre = TUNING.recentre * share * (design.intercept and not family.bounded)
-    score = _BoundedScore(plan, problem, start, share - recentre, peers)
+    score = _BoundedScore(plan, problem, start, share, peers)
+    recentre = TUNING.recentre * score.faintness * share * (design.intercept and not family.bounded)
     shares = np.sqrt(np.arange(steps or score.steps) + 1)
-    shares *= (share - recentre) / shares.sum()
+    check = share_of_check(plan, problem, TUNING.checks * share / len(shares))
+    shares *= (share - recentre - check * len(shares)) / shares.sum()
     shape = design.moments + TUNING.ridge * np.eye(design.size)
-    beta, prior, noise = start, (TUNING.prior * family.unit) ** 2, 0.0
+    beta, prior, noise = start, problem.prior, 0.0
     gradients: list[_Gradient] = []
     for part in shares.tolist():
         total, sd = design.ask(plan, score.query(beta), part)
@@ -116,7 +120,8 @@ def descend(
         )
         move = start + shift - beta
         limit = max(family.unit, design.rms(beta - problem.start) / 2)
-        beta = beta + move / max(1, design.rms(move) / limit)
+        excess = overshoot(plan, problem, beta, move, shape, check)
+        beta = beta + move / max(excess, design.rms(move) / limit)
     if recentre:
         beta = beta + design.constant(_clipping_bias(plan, score, beta, recentre, peers))
     return Fit(beta, noise)
@@ -156,8 +161,7 @@ def _posterior(
     # MacKay's update, from the number of coefficients that the answers have determined.
     known = float(np.sum(gain * scaled.T))
     noisy = variance * float(np.sum(gain**2)) * (1 - 1 / peers)
-    first = (TUNING.prior * problem.family.unit) ** 2
-    prior = (max(float(shift @ shift) - noisy, 0) + 3 * first) / (known + 3)
+    prior = (max(float(shift @ shift) - noisy, 0) + problem.prior) / (known + 1)
     gain *= widths[:, None]
     return shift * widths, prior, variance * float(np.sum(gain * (design.moments @ gain)))
 
@@ -166,7 +170,7 @@ def _clipping_bias(
     plan: Plan, score: _BoundedScore, beta: Floats, share: float, peers: int
 ) -> float:
     """Clipping a skewed outcome shifts the intercept. A wider clip, on one number, undoes it."""
-    problem, reach = score.problem, score.reach * TUNING.recentre_reach
+    problem, reach = score.problem, score.reach * max(TUNING.recentre_reach / score.faintness, 1)
     family, eta = problem.family, problem.design.predictor(beta)
     bound = score.envelope(beta, reach)
     weight = Clip(times(bound, Apply("reciprocal", family.envelope(eta, reach))), 0, 1)
@@ -175,4 +179,5 @@ def _clipping_bias(
     slopes = problem.slopes(beta)
     slope = problem.rows * float(np.minimum(slopes, slopes.mean()).mean() + slopes.mean()) / 2
     kept = 1 / (1 + (answer.sd / slope / (TUNING.prior * family.unit)) ** 2 / peers)
-    return float(np.clip(kept * answer.values[0] / slope, -family.unit, family.unit))
+    step = float(np.clip(kept * answer.values[0] / slope, -family.unit / 2, family.unit))
+    return math.log1p(step) if family.link == "log" else step

@@ -3,8 +3,9 @@
 From a pilot fit b, one unshrunk Newton step b + J⁻¹g removes the pilot's shrinkage, weights and
 clipping to first order. With E the noise on J, its error is J⁻¹(sampling + noise on g + E·(b −
 truth)), and each of the three has its variance counted. The sampling part is White's sandwich
-(HC0), which needs no right model of the variance. The score is the plain one, cut only beyond
-the longest rows that a noisy histogram can see, so what is cut is small beside the noise.
+(HC0), which needs no right model of the variance. The score is the plain one, cut only far beyond
+the longest rows that a noisy histogram can see, so what is cut is small beside the noise. That
+cut, and the step's own second-order error, each get an allowance that simulation has set.
 """
 
 import math
@@ -77,16 +78,19 @@ def noisy_intervals(plan: Plan, problem: Problem) -> Inference:
     step = np.linalg.solve(curvature, gradient)
     lines = _measured(problem)
     influences = np.linalg.solve(curvature, np.array(list(lines.values())).T).T
-    sampling = _sampling_variances(plan, problem, pilot, influences, bound / lengths.mean())
+    reach = 1.5 if problem.family.bounded else float(bound / lengths.mean() / 2)
+    sampling = _sampling_variances(plan, problem, pilot, influences, reach)
 
+    cut = TUNING.cut_error * sd * problem.stand_ins.mean(axis=0) * (not problem.family.bounded)
     beta, errors = pilot + step, {}
     for (i, line), influence, variance in zip(lines.items(), influences, sampling, strict=True):
         # Off the diagonal, E is the mean of two draws, and enters twice.
         through_curvature = (
             blur**2 * (influence @ influence * (step @ step) + (influence @ step) ** 2) / 2
         )
+        biases = (TUNING.step_error * line @ step) ** 2 + (influence @ cut) ** 2
         noises = _noises(plan, sd * np.abs(influence))
-        errors[i] = _line(float(line @ beta), variance + through_curvature, noises)
+        errors[i] = _line(float(line @ beta), variance + through_curvature + biases, noises)
     return Inference(beta, errors)
 
 
@@ -103,17 +107,23 @@ def _bounds(plan: Plan, problem: Problem, beta: Floats, share: float) -> tuple[f
     def histogram(size: Scalar, edges: Floats, part: float) -> Answer:
         return plan.ask(Counts((Bins(size, tuple(edges.tolist())),), problem.covered), share * part)
 
-    edges = _SIZES * lengths.mean() * family.scale
-    counts = histogram(times(Apply("abs", problem.score(beta)), length), edges, 0.75)
-    bound = TUNING.tail_room * _last_seen(counts, edges, 0)
+    edges = _SIZES * lengths.mean()
+    if family.bounded:  # Allow for the largest score, since the rows of a rare class may go unseen.
+        bound = TUNING.bounded_room * _last_seen(histogram(length, edges, 0.75), edges, 0)
+    else:
+        edges *= max(family.scale, family.link == "log")  # However rare, a count is at least 1.
+        counts = histogram(times(Apply("abs", problem.score(beta)), length), edges, 0.75)
+        bound = TUNING.tail_room * _last_seen(counts, edges, 0)
     edges = _SIZES * np.mean(problem.slopes(beta) * lengths**2)
     counts = histogram(times(slope, length, length), edges, 0.25)
-    return bound, _last_seen(counts, edges, problem.rows / 100)
+    return bound, TUNING.curvature_room * _last_seen(counts, edges, problem.rows / 100)
 
 
 def _last_seen(counts: Answer, edges: Floats, few: float) -> float:
     """The top of the last bin that surely holds more than `few` rows."""
-    seen = np.flatnonzero(counts.values[:-1] > few + TUNING.tail_seen * counts.sd)
+    excess, least = counts.values[:-1] - few, TUNING.tail_seen * counts.sd
+    alone = np.append(0, excess[:-1]) < least / 2  # Among many empty bins, noise fills one.
+    seen = np.flatnonzero(excess > least * np.where(alone, 1.75, 1))
     return float(edges[min(seen[-1] if len(seen) else len(edges) // 3, len(edges) - 1)])
 
 

@@ -9,6 +9,7 @@ from privdl.protocols.regression.design import Design
 from privdl.protocols.regression.families import ETA, Family, outcome_of, times
 from privdl.protocols.regression.laws import draw, law_of
 from privdl.protocols.regression.survey import Spread, Survey, labelled
+from privdl.protocols.regression.tuning import TUNING
 from privdl.protocols.targets import target_of
 from privdl.queries import All, Plan, Scalar, Schema
 from privdl.queries.expressions import Floats
@@ -55,6 +56,11 @@ class Problem:
     @property
     def start(self) -> Floats:
         return self.design.constant(self.family.baseline)
+
+    @property
+    def prior(self) -> float:
+        """The variance of a coefficient, before any answer."""
+        return min(TUNING.prior**2, TUNING.prior_total**2 / self.design.size) * self.family.unit**2
 
     def lengths(self, norm: int) -> Floats:
         return np.maximum(np.linalg.norm(self.stand_ins, norm, axis=1), 0.1)

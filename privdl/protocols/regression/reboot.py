@@ -50,7 +50,7 @@ class Average(Regression):
     """The mean of the local fits, weighted by their rows.
 
     The sites share one scaling of the features. It comes from `law` or from a `public` table, and
-    then the fit takes one round; otherwise from a survey, which takes up to three more.
+    then the fit takes one round; otherwise from a survey, which takes up to four more.
     """
 
     model_config = ConfigDict(arbitrary_types_allowed=True)

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from privdl.protocols.regression.families import minus, outcome_of, times
 from privdl.protocols.regression.tuning import TUNING
-from privdl.protocols.targets import target_of
+from privdl.protocols.targets import classes_of, target_of
 from privdl.queries import (
     Between,
     Categorical,
@@ -104,7 +104,8 @@ def survey(plan: Plan, features: Sequence[str], share: float) -> Survey:
     names = [name for name in features if isinstance(schema[name], Categorical)]
     numbers = [_Number.of(schema, n) for n in (*features, target_of(schema)) if n not in names]
     weight = sum(number.weight**plan.norm for number in numbers)
-    each = share / (len(names) + weight * (1 + TUNING.spread_weight))
+    zoom = 0.0 if classes_of(schema) or is_exact(plan) else TUNING.zoom * share
+    each = (share - zoom) / (len(names) + weight * (1 + TUNING.spread_weight))
 
     ends, sds = _totals(plan, numbers, [number.ends() for number in numbers], each)
     totals = [(line.sum(), 3 * sd**2) for line, sd in zip(ends, sds, strict=True)]
@@ -119,26 +120,47 @@ def survey(plan: Plan, features: Sequence[str], share: float) -> Survey:
     columns: dict[str, Spread | Shares] = {}
     for name, cells in zip(names, counts, strict=True):
         seen = np.where(cells > TUNING.seen * blur, cells, 0)
+        if len(cells) <= TUNING.few_cells and blur > TUNING.negligible * rows:
+            seen = cells.clip(min=blur / 2)  # The noise could hide a category that matters.
         seen[-1] *= cells[-1] > TUNING.seen_missing * blur  # Most columns have none.
         seen[cells[:-1].argmax()] += not seen.any()
         columns[name] = Shares(shares=tuple((seen / seen.sum()).tolist()))
 
     missing = np.where(ends[:, 2] > TUNING.seen_missing * sds, ends[:, 2] / rows, 0).clip(0, 1)
     present = np.maximum(rows * (1 - missing), np.maximum(sds, 1))
-    means = (0.5 + (ends[:, 0] - ends[:, 1]) / (2 * present)).clip(0, 1)
-    reach = TUNING.deviation_reach
-    parts = [n.sides(mean, reach) for n, mean in zip(numbers, means.tolist(), strict=True)]
-    sides, side_sds = _totals(plan, numbers, parts, each * TUNING.spread_weight)
-    deviations = reach * sides.sum(axis=1).clip(min=0) / present
-    # The mean of |z| is 1/1.25 for a standard normal z.
-    scales = 1.25 * np.hypot(deviations, reach * math.sqrt(2) * side_sds / present)
+    errors = (sds / present) ** 2 / 2
+    kept = 1 / (1 + errors / TUNING.mean_spread**2)
+    means = (0.5 + kept * (ends[:, 0] - ends[:, 1]) / (2 * present)).clip(0, 1)
+    reach, part = TUNING.deviation_reach, each * TUNING.spread_weight
+    closer, scales = _deviations(plan, numbers, means, present, reach, part)
+    trust = kept / (kept + 4 * reach**2 * TUNING.spread_weight ** (-2 / plan.norm))
+    means += trust * (closer - means)
+    if zoom:  # A target often fills a sliver of its range, and every bound follows from its scale.
+        reach = min(1.0, TUNING.zoom_reach * float(scales[-1]))
+        part = zoom / numbers[-1].weight ** plan.norm
+        means[-1:], scales[-1:] = _deviations(
+            plan, numbers[-1:], means[-1:], present[-1:], reach, part
+        )
     for i, number in enumerate(numbers):
         columns[number.name] = Spread(
             centre=number.low + number.width * means[i],
-            scale=number.width * (min(scales[i], 0.5) if scales[i] > 1e-12 else 0.5),
+            scale=number.width * scales[i],
             missing=missing[i],
         )
     return Survey(columns=columns, rows=rows, blur=blur / rows)
+
+
+def _deviations(
+    plan: Plan, numbers: Sequence[_Number], means: Floats, rows: Floats, reach: float, each: float
+) -> tuple[Floats, Floats]:
+    """Second estimates of the means, and scales, from the deviations up to `reach`."""
+    parts = [n.sides(mean, reach) for n, mean in zip(numbers, means.tolist(), strict=True)]
+    sides, sds = _totals(plan, numbers, parts, each)
+    above, below = reach * sides.T / rows
+    # The mean of |z| is 1/1.25 for a standard normal z.
+    scales = 1.25 * np.hypot((above + below).clip(min=0), reach * math.sqrt(2) * sds / rows)
+    closer = means + (above - below).clip(-reach, reach) * (sds > 0)
+    return closer.clip(0, 1), np.where(scales > 1e-12, scales.clip(max=0.5), 0.5)
 
 
 def _totals(

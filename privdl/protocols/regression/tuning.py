@@ -8,27 +8,36 @@ ByNorm = tuple[float, float]  # For Laplace noise, then for Gaussian.
 @dataclass(frozen=True)
 class Tuning:
     # The survey.
-    survey: ByNorm = (0.2, 0.1)  # Its share of a plan.
-    target_weight: float = 2.0  # The target's part, against 1 for a feature.
-    spread_weight: float = 0.6  # Deviations' part, against 1 for means.
+    survey: ByNorm = (0.22, 0.12)  # Its share of a plan.
+    target_weight: float = 1.5  # The target's part, against 1 for a feature.
+    spread_weight: float = 1.8  # Deviations' part, against 1 for means.
     deviation_reach: float = 0.4  # Of a column's range.
+    mean_spread: float = 0.25  # How far a mean is guessed to be from the middle of its range.
     seen: float = 1.5  # A category gets a term if its count is so many deviations of noise.
     seen_missing: float = 5.0
+    few_cells: int = 12  # With so few, every category gets a term...
+    negligible: float = 0.002  # ...unless the noise is below this part of the rows.
+    zoom: float = 0.22  # The part of the survey that takes a closer look at a numeric target.
+    zoom_reach: float = 4.5  # In the target's scale.
 
     # Noisy descent. `signal` is the rows over the noise of one gradient at the whole share.
     rare: float = 0.02  # Added to an indicator's variance before it is scaled.
-    steps: ByNorm = (4.0, 9.0)  # Times signal^0.4.
+    steps: ByNorm = (2.2, 8.0)  # Times signal^0.4 · (terms / 16)^0.25, for 8 terms or more.
     most_steps: int = 20
     most_steps_quiet: int = 80  # Where the noise is far below the sampling error.
-    row_bound: float = 0.7  # Times signal^row_bound_growth, in typical rows.
+    row_bound: float = 0.5  # Times signal^row_bound_growth, in typical rows.
     row_bound_growth: float = 0.2
     reach: float = 1.25  # Times signal^0.25, in the outcome's spread.
     widest: float = 12.0  # The limit of both.
-    ridge: float = 0.1  # Added to the guess that columns are independent.
-    distrust: float = 0.5  # The relative error of the curvature, which discounts old gradients.
+    ridge: float = 0.05  # Added to the guess that columns are independent.
+    distrust: float = 0.7  # The relative error of the curvature, which discounts old gradients.
     prior: float = 0.3  # A standardised coefficient's size, before any answer.
+    prior_total: float = 1.5  # The most that the norm of them all is guessed to be.
+    checks: float = 0.08  # The most that checking the length of moves may take.
+    check_noise: float = 0.03  # What that check aims for, on a mean from 0 to 1.
     recentre: float = 0.1  # The share that removes clipping's bias from the intercept.
     recentre_reach: float = 3.0  # Times the descent's.
+    faint: float = 1.0  # Below this signal the intercept gets more, and a narrower reach.
 
     # Intervals: shares of what the survey leaves.
     pilot: float = 0.27
@@ -36,7 +45,11 @@ class Tuning:
     curvature: float = 0.22
     score: float = 0.38
     tail_seen: float = 4.0  # Deviations of noise at which a count of long rows is believed.
-    tail_room: float = 1.5  # The bound, over the longest rows that are seen.
+    tail_room: float = 6.5  # The bound, over the longest rows that are seen.
+    bounded_room: float = 1.25  # The same where only the features can make a row long.
+    curvature_room: float = 2.0  # The same for the curvature, whose cut need only be small.
+    step_error: float = 0.3  # The part of the Newton step that the cut and the bend may falsify.
+    cut_error: float = 0.5  # What is cut from a skewed score, in deviations of the noise.
     curvature_noise: float = 1.5  # Times √terms · sd: the least eigenvalue that gives intervals.
 
     # Local fits.

@@ -1,0 +1,119 @@
+import numpy as np
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+
+from privdl import Budget, ExactSite, InputError, Schema, SimulatedSite, Site
+from privdl.protocols.regression import GLM
+
+BETA = np.array([0.5, -0.3, 0.0])
+FAMILIES = {
+    "linear": sm.families.Gaussian(),
+    "logistic": sm.families.Binomial(),
+    "poisson": sm.families.Poisson(),
+}
+
+
+def private(rows, schema, epsilon, delta=0, seed=0, **settings):
+    site = SimulatedSite(rows, schema, Budget(epsilon, delta), seed=seed)
+    return GLM(**settings).fit(site, epsilon, delta)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_exact_oracle_gives_statsmodels_coefficients_and_errors(family, simulate, column):
+    rows, schema = simulate(family, 900, BETA, 0.3, correlation=0.5)
+    rows = rows.assign(x1=rows.x1 * 100 + 500, g=np.resize(list("abcc"), 900))
+    more = {"x1": {"range": [0, 2000]}, "g": {"categories": list("abc")}}
+    schema = Schema.of(dict(schema.columns) | more, "y")
+    sites = [ExactSite(part, schema) for part in (rows[:200], rows[200:], rows[:0])]
+    model = GLM(family=family, intervals=True).fit(sites, 1)
+    peer = smf.glm("y ~ x0 + x1 + x2 + g", rows, family=FAMILIES[family])
+    terms = [term.replace("[", "[T.") for term in column(model, "term")]
+    assert column(model) == pytest.approx(peer.fit().params[terms], rel=1e-6)
+    assert column(model, "classical_se") == pytest.approx(peer.fit().bse[terms], rel=1e-5)
+    robust = peer.fit(cov_type="HC0")
+    assert column(model, "se") == pytest.approx(robust.bse[terms], rel=1e-5)
+    assert column(model, "low") == pytest.approx(robust.conf_int()[0][terms], rel=1e-4)
+    assert column(model, "p") == pytest.approx(robust.pvalues[terms], abs=1e-5)
+
+
+@pytest.mark.parametrize("delta", [0, 1e-6])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_coefficients_approach_the_exact_ones_as_epsilon_grows(family, delta, simulate, column):
+    rows, schema = simulate(family, 4000, BETA, -0.4, correlation=0.3)
+    exact = column(GLM(family=family).fit(ExactSite(rows, schema), 1))
+    for epsilon, tolerance in ((2, 0.15), (10_000, 0.004)):
+        model = private(rows, schema, epsilon, delta, family=family)
+        assert column(model) == pytest.approx(exact, abs=tolerance) and model.rounds < 120
+
+
+def test_strongly_correlated_columns_do_not_make_steps_overshoot(simulate):
+    rows, schema = simulate("linear", 4000, np.full(30, 0.04), correlation=0.7)
+    for seed in range(3):
+        errors = private(rows, schema, 1, seed=seed).predict(rows) - rows.y
+        assert np.mean(errors**2) < 0.75 * rows.y.var()
+
+
+def test_a_repeated_column_shares_its_coefficient_and_has_no_interval(simulate, column):
+    rows, schema = simulate("logistic", 6000, BETA)
+    rows["x2"] = rows.x0
+    for site in (ExactSite(rows, schema), SimulatedSite(rows, schema, Budget(2), seed=0)):
+        model = GLM(intervals=True).fit(site, 2)
+        assert column(model)[[1, 3]].sum() == pytest.approx(BETA[0], abs=0.1)
+        assert "No intervals" in str(model) and "std err" not in str(model)
+
+
+def test_a_missing_number_has_its_own_term_and_a_missing_target_is_left_out(simulate, column):
+    rows, schema = simulate("linear", 2000, BETA)
+    rows.loc[:499, "y"] += 3
+    rows.loc[:499, "x2"] = rows.loc[1500:, "y"] = np.nan
+    model = GLM().fit(ExactSite(rows, schema), 1)
+    found = dict(zip(column(model, "term"), column(model), strict=True))
+    assert found["x2[missing]"] == pytest.approx(3, abs=0.2)
+    assert column(model) == pytest.approx(column(GLM().fit(ExactSite(rows[:1500], schema), 1)))
+
+
+def test_a_thousand_categories(simulate):
+    rows, schema = simulate("linear", 4000, BETA)
+    rows["g"] = np.where(rows.index % 2, rows.index % 1000, 7 * (rows.index % 4))
+    rows["y"] += 2 * (rows.g == 14)
+    schema = Schema.of(dict(schema.columns) | {"g": {"categories": list(range(1000))}}, "y")
+    errors = private(rows, schema, 5).predict(rows) - rows.y
+    assert np.mean(errors**2) < 1.15
+
+
+def test_separable_classes_are_fitted_and_flagged(simulate):
+    rows, schema = simulate("logistic", 200, BETA)
+    rows["y"] = (rows.x0 > 0) * 1
+    model = GLM(intervals=True).fit(ExactSite(rows, schema), 1)
+    assert (model.predict(rows) == rows.y).all() and "did not settle" in str(model)
+
+
+NUMBER, BINARY = {"range": [-1, 1]}, {"categories": [0, 1]}
+
+
+@pytest.mark.parametrize(
+    ("feature", "target", "settings", "message"),
+    [
+        (NUMBER, NUMBER, {"family": "logistic"}, "two categories"),
+        (NUMBER, NUMBER, {"family": "poisson"}, "never negative"),
+        (NUMBER, NUMBER, {"family": "phase"}, "use reboot"),
+        (NUMBER, {"categories": [0, 1, 2]}, {}, "two categories"),
+        ({"categories": list(range(3001))}, BINARY, {}, "at most 3,000"),
+        ({"categories": list(range(121))}, BINARY, {"intervals": True}, "at most 120"),
+    ],
+)
+def test_what_cannot_be_fitted_is_refused_free(feature, target, settings, message):
+    site = Site({"x": [0], "y": [0]}, Schema.of({"x": feature, "y": target}, "y"), Budget(1))
+    with pytest.raises(InputError, match=message):
+        GLM(**settings).fit(site, 1)
+    assert site.ledger.spent() == (0, 0)
+
+
+def test_train_prints_the_table_of_intervals(files, run):
+    run("site init north --data rows.csv --schema schema.toml --epsilon 50")
+    assert "--protocol glm" in run("train north --intervals --epsilon 25 --out m.json", 2)
+    line = "train north --protocol glm --intervals --epsilon 25 --out m.json"
+    assert {"[0.025", "P>|z|", "sex[Male]"} <= set(run(line).split())
+    age = run(f"{line} --json")["coefficients"][1]
+    assert age["term"] == "age" and 0.05 < age["low"] < age["coef"] < age["high"] < 0.15
