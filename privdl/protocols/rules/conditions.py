@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privdl.errors import InputError
+from privdl.protocols.rules.rounding import just_above, written
 from privdl.queries import Bins, Categorical, Categories, Column, Lookup, Numeric, Scalar, Schema
 
 Mask = NDArray[np.bool_]
@@ -70,6 +71,10 @@ class Condition:
     def __or__(self, other: "Condition") -> "Condition":
         return ~(~self & ~other)
 
+    def excludes(self, other: "Condition") -> bool:
+        """Whether no row can meet both."""
+        return self.axis.column == other.axis.column and not any((self & other).mask)
+
     def on(self, axis: Axis) -> Mask:
         """The mask on another cut of the same column, judging each bin by its lower end."""
         if axis.labels:
@@ -106,16 +111,9 @@ class Condition:
         return " or ".join(parts + [f"{name} is missing"] * self.mask[-1])
 
 
-def just_above(edge: float) -> bool:
-    """Whether `edge` is the float after a round number, as at the top of a common value's bin."""
-    return len(repr(math.nextafter(edge, -math.inf))) + 2 < len(repr(edge))
-
-
 def _range(name: str, low: float | None, high: float | None) -> str:
     def number(edge: float) -> str:
-        return repr(math.nextafter(edge, -math.inf) if just_above(edge) else edge).removesuffix(
-            ".0"
-        )
+        return repr(written(edge)).removesuffix(".0")
 
     if low is not None and high is None:
         return f"{name} {'>' if just_above(low) else '>='} {number(low)}"

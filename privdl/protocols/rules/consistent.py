@@ -15,6 +15,7 @@ from pydantic import Field, TypeAdapter
 from privdl.errors import SiteUnavailable, validating
 from privdl.protocols.model import Hypothesis
 from privdl.protocols.protocol import Protocol
+from privdl.protocols.rules.checking import checked_list
 from privdl.protocols.rules.conditions import Axis, Condition, Mask, rulers
 from privdl.protocols.rules.hypotheses import all_of, nominal, rule_list
 from privdl.protocols.rules.tails import tail
@@ -24,7 +25,9 @@ from privdl.queries.expressions import Floats
 from privdl.queries.meter import pack, unpack
 
 NOISY_ROUNDS = 10
-FALSE_ALARM = 0.02  # The chance that noise hides a consistent rule at some site, in one round.
+CHECK_SHARE = 0.03
+PHANTOM = 1e-4  # The chance that noise makes a column seem to lack values, in one round.
+FALSE_ALARM = 0.05  # The chance that noise hides a consistent rule at some site, in one round.
 _MESSAGE = TypeAdapter(
     tuple[Annotated[int, Field(ge=0, le=10**7)], str] | Annotated[int, Field(ge=1, le=10**9)]
 )
@@ -86,7 +89,7 @@ class Catalogue:
 
 
 class ConsistentDecisionList(Protocol):
-    """For labels that some list gives exactly. Otherwise it stops early, at the majority label."""
+    """For labels that some list gives exactly. Otherwise it stops short, at the majority label."""
 
     name: ClassVar[str] = "decision-list-consistent"
     # The budget is cut into this many parts. By default ten, and no limit without noise.
@@ -100,30 +103,32 @@ class ConsistentDecisionList(Protocol):
         schema, catalogue = plan.schema, Catalogue(plan.schema)
         announced = [catalogue.no_rules() for _ in range(len(plan))]
         settled = catalogue.no_rules()
-        rounds = self.max_rounds or (NOISY_ROUNDS if plan.sd(Counts(), 1) else len(settled))
+        noisy = plan.sd(Counts(), 1) > 0
+        rounds = self.max_rounds or (NOISY_ROUNDS if noisy else len(settled))
         conditions: list[Condition] = []
         chances: list[float] = []
+        default = 0.5
         message: Any = len(plan)
         for _ in range(rounds):
-            replies = plan.run(SITE_HALF, message, 0.98 / rounds)
+            replies = plan.run(SITE_HALF, message, (1 - CHECK_SHARE) / rounds)
             for rules, reply in zip(announced, replies, strict=True):
                 rules |= catalogue.decode(*reply)
             agreed = np.all(announced, axis=0)
             # A condition that suits both labels covers no rows that the sites can see.
             new = agreed & ~agreed[:, ::-1] & ~settled.any(axis=1, keepdims=True)
             if new[0].any():
-                chances.append(nominal(new[0, 1]))
-                return rule_list(schema, conditions, chances, measured=False)
-            if not new.any():
+                default = nominal(new[0, 1])
+                if not noisy:
+                    return rule_list(schema, conditions, [*chances, default], measured=False)
+            # Noise can hide a rule for a round, so a noisy round that finds none is not the last.
+            if agreed[0].any() or not (noisy or new.any()):
                 break
             for label in (0, 1):
                 conditions += catalogue.conditions(new[:, label])
                 chances += [nominal(bool(label))] * (len(conditions) - len(chances))
             settled |= new
             message = catalogue.encode(new)
-        uncovered = all_of([~condition for condition in conditions])
-        rest = plan.ask(Counts((Categories(target_of(schema)),), uncovered), plan.left).values
-        return rule_list(schema, conditions, [*chances, nominal(rest[1] > rest[0])], measured=False)
+        return checked_list(plan, conditions, [*chances, default])
 
 
 @dataclass
@@ -157,7 +162,9 @@ def newly_consistent(plan: Plan, message: Any) -> list[Any]:
     label = Categories(target_of(plan.schema))
     uncovered = all_of([~c for c in catalogue.conditions(np.any(memory.settled, axis=1))])
     answer = plan.ask(Counts(tuple(Cross((a.cells, label)) for a in catalogue.axes), uncovered), 1)
-    tables = [part.reshape(-1, 3)[:, :2] for part in answer.parts()]
+    tables = [part.reshape(-1, 3)[:, :2].copy() for part in answer.parts()]
+    for table in tables:  # Most columns lack no value, and a rule on none would be noise.
+        table[-1] *= table[-1].max() > tail(plan, PHANTOM) * answer.sd
     mistakes = catalogue.totals(tables)[:, ::-1]
     cells = catalogue.totals([np.ones(table.shape) for table in tables])
     consistent = mistakes <= tail(plan, FALSE_ALARM / memory.sites) * answer.sd * np.sqrt(cells)

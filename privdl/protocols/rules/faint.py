@@ -1,8 +1,8 @@
 """Conjunctions of bits when the noise is a large part of the rows, as under distributional privacy.
 
-What one literal adds to a conjunction is then too small to see. But a bit that the conjunction
-fixes is the same in all the rows of its class, which shows far sooner. The price is that a very
-uneven bit looks fixed too.
+A bit that the conjunction fixes is the same in all the rows of its class, so a look at each bit's
+mean there leaves one suspect literal a bit. One sum then judges all the suspects: each row divides
+a vote among those that it fails, for them if it is of the other class and against them if not.
 """
 
 from collections.abc import Sequence
@@ -12,38 +12,50 @@ import numpy as np
 
 from privdl.protocols.rules.conditions import Axis, Condition
 from privdl.protocols.rules.screening import contrast
+from privdl.protocols.rules.survey import label_cells
 from privdl.protocols.targets import binary_label
-from privdl.queries import Between, Counts, Plan, Sum
+from privdl.queries import Between, Lookup, Plan, Sum, Table
+from privdl.queries.expressions import Floats
 
 
 @dataclass(frozen=True)
 class Tuning:
-    class_share: float = 0.06
-    # For each look: its share of the rest, and the part of the bits, most doubtful first.
-    looks: tuple[tuple[float, float], ...] = ((0.76, 1.0), *[(0.06, 0.1)] * 4)
-    fixed: float = 0.55  # A bit's mean over the class, as ±1, below which it is never fixed.
-    doubt: float = 3.5  # In sds: how far a fixed bit's total may fall short of the class's size.
+    look_share: float = 0.53
+    suspect: float = 0.1  # The least mean of a bit over the class, as ±1, that gets a vote.
+    fixed: float = 0.75  # A mean above this speaks for a literal, and one below it against,
+    look_weight: float = 0.3  # with this weight beside the vote.
+    accept: float = 0.85  # In sds.
 
 
 TUNING = Tuning()
 
 
-def fixed_bits(plan: Plan, axes: Sequence[Axis], label: int, share: float) -> list[Condition]:
-    """The literals that the rows of class `label` share."""
+def fixed_bits(plan: Plan, axes: Sequence[Axis], label: int, size: float) -> list[Condition]:
+    """The literals that about `size` rows of class `label` share, likeliest first."""
+    totals, sd = _look(plan, axes, label, plan.left * TUNING.look_share)
+    means = np.minimum(np.abs(totals) / size, 1)
+    suspects = np.flatnonzero(means > TUNING.suspect).tolist()
+    if not suspects:
+        return []
+    literals = [axes[i].among([totals[i] < 0, totals[i] > 0, label == 0]) for i in suspects]
+    # Likelier suspects get more of a vote. Every weight is at least 1, so the bound always binds.
+    features = tuple(
+        Table(literal.axis.cells, tuple((0 if mark else weight,) for mark in literal.mask))
+        for literal, weight in zip(literals, (means[suspects] / TUNING.suspect) ** 2, strict=True)
+    )
+    side = Lookup(label_cells(plan.schema), (2 * label - 1, 1 - 2 * label, 0))
+    votes = plan.ask(Sum((side,), features, bound=1), plan.left)
+    looks = (means[suspects] - TUNING.fixed) * size / sd
+    evidence = votes.values / votes.sd + TUNING.look_weight * looks
+    return [literals[i] for i in np.argsort(-evidence) if evidence[i] > TUNING.accept]
+
+
+def _look(plan: Plan, axes: Sequence[Axis], label: int, share: float) -> tuple[Floats, float]:
+    """Each bit's total over the class, as ±1, and its sd. A query a bit, where that is quieter."""
     members = Between(binary_label(plan.schema), label, label)
-    size = plan.ask(Counts(where=members), share * TUNING.class_share)
-    bar = np.zeros(len(axes))
-    totals, precision = np.zeros(len(axes)), np.zeros(len(axes))
-    for part, width in TUNING.looks:
-        certainty = np.abs(np.abs(totals) - bar) * precision
-        chosen = np.argsort(certainty, kind="stable")[: max(1, round(width * len(axes)))]
-        query = Sum(features=tuple(contrast(axes[i]) for i in chosen), where=members)
-        answer = plan.ask(query, share * (1 - TUNING.class_share) * part)
-        precision[chosen] += answer.sd**-2
-        totals[chosen] += (answer.values - totals[chosen]) * answer.sd**-2 / precision[chosen]
-        # With less noise, a bit must come nearer to being fixed.
-        doubt = TUNING.doubt * np.sqrt(1 / precision + size.sd**2)
-        bar = np.maximum(TUNING.fixed * size.values[0], size.values[0] - doubt)
-    strongest = np.argsort(-np.abs(totals), kind="stable")
-    fixed = (i for i in strongest if abs(totals[i]) > max(bar[i], precision[i] ** -0.5))
-    return [axes[i].among([totals[i] < 0, totals[i] > 0, label == 0]) for i in fixed]
+    queries = [Sum(features=(contrast(axis),), where=members) for axis in axes]
+    together = Sum(features=tuple(map(contrast, axes)), where=members)
+    if plan.sd(together, share) < 1.05 * plan.sd(queries[0], share / len(axes)):
+        queries = [together]
+    answers = [plan.ask(query, share / len(queries)) for query in queries]
+    return np.concatenate([answer.values for answer in answers]), answers[0].sd

@@ -14,8 +14,9 @@ from pydantic import Field
 
 from privdl.protocols.model import Hypothesis
 from privdl.protocols.protocol import Protocol
+from privdl.protocols.rules.checking import alike, checked_list
 from privdl.protocols.rules.conditions import Condition
-from privdl.protocols.rules.hypotheses import all_of, chance, exits, rule_list
+from privdl.protocols.rules.hypotheses import all_of, chance
 from privdl.protocols.rules.survey import class_sizes, cut_columns, label_cells, signal
 from privdl.protocols.rules.tables import Candidate, LabelTable
 from privdl.protocols.targets import binary_label
@@ -27,9 +28,7 @@ from privdl.queries.expressions import Floats
 class Tuning:
     class_share: float = 0.01
     exit_share: float = 0.05
-    first_share: float = (
-        0.42  # Of the rest, at least, for the first count, which is of all columns.
-    )
+    first_share: float = 0.42  # Of the rest, at least, for the first count, of all columns.
     rounds: float = 0.3  # Times the root of the signal.
     width: float = 400  # The signal at which a round counts as many columns as there are rounds.
     haste: float = 2.0  # A recount gets this many times the mean share of those after it.
@@ -52,7 +51,7 @@ class DecisionList(Protocol):
         axes = cut_columns(plan, sizes.sum())
         tables = [LabelTable(axis, sizes.sum()) for axis in axes]
         first_share, rounds, width = self._schedule(signal(plan, sizes.sum()), len(axes))
-        left = first = _recount(plan, tables, [], first_share * (plan.left - TUNING.exit_share))
+        sizes = left = _recount(plan, tables, [], first_share * (plan.left - TUNING.exit_share))
         rules: list[Candidate] = []
         while len(rules) < self.max_rules:
             purity = float(np.interp(len(rules), [0, self.max_rules], TUNING.purity))
@@ -61,6 +60,8 @@ class DecisionList(Protocol):
                 share = (plan.left - TUNING.exit_share) * TUNING.haste / (rounds - 1 + TUNING.haste)
                 left = _recount(plan, chosen, [rule.condition for rule in rules], share)
                 rounds -= 1
+                for table in tables:
+                    table.reconcile(left)
             best = max((table.best(left, purity) for table in tables), key=lambda rule: rule.score)
             if best.score > 0:
                 rules.append(best)
@@ -70,17 +71,15 @@ class DecisionList(Protocol):
                 left = rest
             elif not rounds or not plan.sd(Counts(), 1):
                 break
-        return _label(plan, _joined(rules), first)
+        conditions, rates = _joined(rules, base=sizes[1] / sizes.sum())
+        return checked_list(plan, conditions, [*rates, chance(left, 0, 0.5)])
 
     def _schedule(self, signal: float, columns: int) -> tuple[float, int, int]:
         """The first count's share, the number of recounts, and the columns in each."""
         rounds = round(np.clip(TUNING.rounds * signal**0.5, 1, self.max_rules))
         width = min(max(columns * signal / TUNING.width / rounds, TUNING.least_width), columns)
-        return (
-            max(TUNING.first_share * (1 - width / columns), 1 / (rounds + 2)),
-            rounds,
-            round(width),
-        )
+        first_share = max(TUNING.first_share * (1 - width / columns), 1 / (rounds + 2))
+        return first_share, rounds, round(width)
 
 
 def _recount(
@@ -96,24 +95,16 @@ def _recount(
     return np.maximum(np.average(totals, axis=0, weights=weights), 0.5)
 
 
-def _joined(rules: Sequence[Candidate]) -> list[tuple[Condition, float]]:
+def _joined(rules: Sequence[Candidate], base: float) -> tuple[list[Condition], list[float]]:
     """Conditions and expected rates, with neighbours that share a column and a label made one."""
-    joined: list[tuple[Condition, float]] = []
+    conditions: list[Condition] = []
+    rates: list[float] = []
     for rule in rules:
-        condition, rate = rule.condition, chance(rule.covered, 0, 0.5)
-        follows = joined and joined[-1][0].axis.column == condition.axis.column
-        if follows and (joined[-1][1] > 0.5) == (rate > 0.5) and abs(joined[-1][1] - rate) < 0.1:
-            condition = joined.pop()[0] | condition
-        joined.append((condition, rate))
-    return joined
-
-
-def _label(plan: Plan, rules: list[tuple[Condition, float]], sizes: Floats) -> Hypothesis:
-    """Count the labels at each exit, and drop the rules that no rows seem to take."""
-    conditions = [condition for condition, _ in rules]
-    priors = [*(rate for _, rate in rules), sizes[1] / sizes.sum()]
-    answer = plan.ask(Counts((Cross((exits(conditions), label_cells(plan.schema))),)), plan.left)
-    counts = answer.values.reshape(-1, 3)[:, :2]
-    used = [i for i in range(len(rules)) if counts[i].sum() > 1.5 * answer.sd]
-    chances = [chance(counts[i], answer.sd, priors[i]) for i in (*used, -1)]
-    return rule_list(plan.schema, [conditions[i] for i in used], chances, measured=True)
+        rate = chance(rule.covered, 0, 0.5)
+        follows = conditions and conditions[-1].axis.column == rule.condition.axis.column
+        if follows and alike(rates[-1], rate, base):
+            conditions[-1] |= rule.condition
+        else:
+            conditions.append(rule.condition)
+            rates.append(rate)
+    return conditions, rates

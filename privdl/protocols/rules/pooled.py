@@ -14,11 +14,11 @@ from privdl.protocols.model import Hypothesis
 from privdl.protocols.protocol import Protocol
 from privdl.protocols.rules.conditions import Axis, Condition
 from privdl.protocols.rules.faint import fixed_bits
-from privdl.protocols.rules.hypotheses import all_of, chance, conjunction, exits
+from privdl.protocols.rules.hypotheses import NOMINAL, all_of, chance, conjunction, exits
 from privdl.protocols.rules.screening import screen
 from privdl.protocols.rules.survey import class_sizes, cut_columns, label_cells, public_rows, signal
 from privdl.protocols.targets import binary_label
-from privdl.queries import Add, All, Between, Counts, Cross, FirstMatch, Plan, Schema
+from privdl.queries import Add, Between, Counts, Cross, Plan, Schema
 from privdl.queries.expressions import Floats
 
 
@@ -34,7 +34,6 @@ class Tuning:
     reject: float = 1.0
     leads: int = 20
     faint: float = 400  # Rows for each sd of one count, below which reviews see too little.
-    faint_check: float = 0.05
 
 
 TUNING = Tuning()
@@ -56,12 +55,10 @@ class Conjunction(Protocol):
     def learn(self, plan: Plan) -> Hypothesis:
         everyone = class_sizes(plan, TUNING.class_share)[0][self._classes]
         axes = cut_columns(plan, everyone.sum())
-        rows, sd = (
-            public_rows(plan) or everyone.sum(),
-            plan.sd(Counts((label_cells(plan.schema),)), 1),
-        )
+        rows, prior = public_rows(plan) or everyone.sum(), everyone[1] / everyone.sum()
+        sd = plan.sd(Counts((label_cells(plan.schema),)), 1)
         if rows < TUNING.faint * sd and all(axis.is_bit for axis in axes):
-            return self._learn_faint(plan, axes)
+            return self._learn_faint(plan, axes, rows, prior)
         passes = 1 + int(np.searchsorted(TUNING.passes, signal(plan, everyone.sum())))
         reviewing = max(TUNING.review_weight / (TUNING.review_weight + len(axes)), TUNING.reviewing)
         jury = _Jury(plan, self._classes, self.max_conditions, everyone)
@@ -72,18 +69,14 @@ class Conjunction(Protocol):
             jury.waiting = {lead.condition: [] for lead in leads if lead.condition not in jury.kept}
             for review in range(TUNING.reviews, 0, -1):
                 jury.review(share * reviewing / TUNING.reviews, last=review == 1)
-        prior = everyone[1] / everyone.sum()
         inside, outside = (chance(c, jury.sd, prior) for c in (jury.inside, everyone - jury.inside))
         return conjunction(plan.schema, jury.kept, inside, outside, label=self.label, measured=True)
 
-    def _learn_faint(self, plan: Plan, axes: list[Axis]) -> Hypothesis:
-        kept = fixed_bits(plan, axes, self.label, plan.left - TUNING.faint_check)
-        kept = kept[: self.max_conditions]
-        cells = Cross((FirstMatch((all_of(kept) or All(),)), label_cells(plan.schema)))
-        answer = plan.ask(Counts((cells,)), plan.left)
-        counts = answer.values.reshape(2, 3)[:, self._classes]
-        inside, outside = chance(counts[0], answer.sd, 0.75), chance(counts[1], answer.sd, 0.25)
-        return conjunction(plan.schema, kept, inside, outside, label=self.label, measured=True)
+    def _learn_faint(self, plan: Plan, axes: list[Axis], rows: float, rate: float) -> Hypothesis:
+        """No budget goes on the chances: at this noise a count could even reverse the rule."""
+        kept = fixed_bits(plan, axes, self.label, rows * rate)[: self.max_conditions]
+        inside = NOMINAL if kept else rate
+        return conjunction(plan.schema, kept, inside, 1 - NOMINAL, label=self.label, measured=False)
 
     @property
     def _classes(self) -> list[int]:

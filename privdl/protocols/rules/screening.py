@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from privdl.protocols.rules.conditions import Axis, Condition
+from privdl.protocols.rules.rounding import rounder
 from privdl.protocols.rules.survey import label_cells
 from privdl.queries import Feature, Lookup, OneHot, Plan, Scalar, Sum, Table
 from privdl.queries.expressions import Floats
@@ -70,7 +71,9 @@ def _leads(axis: Axis, totals: Floats, sd: float, label: int) -> list[Lead]:
         options = []
         for order in (cells, cells[::-1]):
             gains = losses[order].cumsum() - sd * np.sqrt(cells + 1)
-            options.append((np.isin(cells, order[: gains.argmax() + 1]), gains.max()))
+            out = np.isin(np.arange(axis.size), order[: gains.argmax() + 1])
+            out = rounder(axis.edges, out, totals, np.full(axis.size, sd**2))
+            options.append((out[:-1], gains.max()))
     # Unless the rows say otherwise, a missing value is no reason to predict the positive class.
     missing = totals[-1] > 0 if abs(totals[-1]) > 3 * sd else label == 0
     return [Lead(axis.among([*~out, missing]), float(gain)) for out, gain in options]

@@ -3,13 +3,14 @@
 import numpy as np
 
 from privdl.protocols.binning import locate
-from privdl.protocols.rules.conditions import Axis, just_above
+from privdl.protocols.rules.conditions import Axis
+from privdl.protocols.rules.rounding import roundest
 from privdl.protocols.targets import target_of
 from privdl.queries import Categories, Counts, Numeric, Plan, Scalar, Schema
 from privdl.queries.expressions import Floats
 
 BINS = (4, 32)  # The fewest and the most for a numeric column.
-ROWS_PER_SD = 10  # Rows in a bin, for each sd of an all-column histogram at the whole budget.
+FINENESS = 0.55  # Bins, for each root of the `signal`.
 LOCATING_SHARE = 0.08
 
 
@@ -41,7 +42,7 @@ def cut_columns(plan: Plan, rows: float) -> list[Axis]:
     """An axis for each feature. Edges follow the rows, and are round numbers."""
     schema = plan.schema
     numeric = [name for name in schema.features if isinstance(schema[name], Numeric)]
-    count = int(np.clip(signal(plan, rows) / ROWS_PER_SD, *BINS))
+    count = int(np.clip(FINENESS * signal(plan, rows) ** 0.5, *BINS))
     edges = {
         name: _rounded(density.bins(count).edges, *schema.numeric(name).range)
         for name, density in locate(plan, numeric, rows, LOCATING_SHARE).items()
@@ -50,12 +51,11 @@ def cut_columns(plan: Plan, rows: float) -> list[Axis]:
 
 
 def _rounded(edges: tuple[float, ...], low: float, high: float) -> list[float]:
-    """Each edge with the fewest digits that keep it nearer than a neighbour's place is."""
-    gaps = np.diff([low, *edges, high])
-    rounded = []
-    for edge, room in zip(edges, np.minimum(gaps[:-1], gaps[1:]) / 2, strict=True):
-        options = (float(f"{edge:.{digits}e}") for digits in range(17))
-        rounded.append(
-            edge if just_above(edge) else next(x for x in options if abs(x - edge) <= room)
-        )
-    return rounded
+    """Each edge as the roundest number that is nearer to it than to its neighbours."""
+    points = np.array([low, *edges, high])
+    borders = (points[1:] + points[:-1]) / 2
+    atoms = np.nextafter(points[:-1], np.inf) == points[1:]  # Bins of one value stay as they are.
+    return [
+        edge if atoms[i : i + 2].any() else roundest(edge, *borders[i : i + 2])
+        for i, edge in enumerate(edges)
+    ]

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privdl.protocols.rules.conditions import Axis, Condition, Mask
+from privdl.protocols.rules.rounding import rounder
 from privdl.queries.expressions import Floats
 
 
@@ -13,6 +14,7 @@ from privdl.queries.expressions import Floats
 class Tuning:
     drift: float = 0.35  # How unevenly a rule on one column may thin the cells of another.
     caution: float = 1.0  # In sds, taken off a rule's gain.
+    visible: float = 0.7  # In sds, times log(cells / 3): a category with fewer rows may be empty.
     missing: float = 3.0  # In sds: most columns lack no value, so fewer rows than this are noise.
 
 
@@ -50,6 +52,11 @@ class LabelTable:
             self.variances = self.variances * kept**2 + drift
             self.counts *= kept
 
+    def reconcile(self, sizes: Floats) -> None:
+        """Make the totals agree with `sizes`, by moving the most doubtful counts most."""
+        doubt = self.variances / (self.variances.sum(axis=0) + 1e-9)
+        self.counts += doubt * (sizes - self.counts.sum(axis=0))
+
     def promise(self, sizes: Floats, purity: float) -> float:
         """How good a rule a new count might show."""
         return self._search(sizes, purity, optimism=True)[1]
@@ -60,6 +67,7 @@ class LabelTable:
         Its score is divided by its error rate to the power `purity`.
         """
         mask, score = self._search(sizes, purity, optimism=False)
+        mask = rounder(self.axis.edges, mask, self.counts.sum(axis=1), self.variances.sum(axis=1))
         return Candidate(self.axis.among(mask), score, self.counts[mask].sum(axis=0).clip(min=0))
 
     def _search(self, sizes: Floats, purity: float, optimism: bool) -> tuple[Mask, float]:
@@ -73,6 +81,9 @@ class LabelTable:
             balance = rows * (1 - rows / total).clip(min=0)
             doubt = np.sqrt(variances @ [rate**2, (1 - rate) ** 2] + rate * (1 - rate) * balance)
             gain = np.abs(excess) - (0 if optimism else TUNING.caution) * doubt
+            if self.axis.labels:
+                # Sorting puts first the cells whose mistakes the noise has pushed below zero.
+                counts = self.counts[order].clip(min=0).cumsum(axis=0)
             wrong = np.where(excess > 0, counts[:, 0], counts[:, 1])
             slack = np.sqrt(np.where(excess > 0, variances[:, 0], variances[:, 1]))
             error = (wrong + slack + 1) / (rows + 2 * slack + 2)
@@ -88,7 +99,7 @@ class LabelTable:
     def _orders(self, rate: float) -> list[NDArray[np.intp]]:
         """Orders of cells whose beginnings are the conditions to try."""
         counts, sds = self.counts.clip(min=0), np.sqrt(self.variances.sum(axis=1))
-        visible = self.counts.sum(axis=1) > 0
+        visible = self.counts.sum(axis=1) > TUNING.visible * np.log(self.axis.size / 3) * sds
         visible[-1] = self.counts[-1].sum() > TUNING.missing * sds[-1]
         if self.axis.labels:
             rates = (counts[:, 1] + rate * (sds + 1)) / (counts.sum(axis=1) + sds + 1)

@@ -1,9 +1,11 @@
 import math
 
+import numpy as np
 import pytest
 
 from privdl import Schema
 from privdl.protocols.rules.conditions import Axis, Ruler, by_column
+from privdl.protocols.rules.rounding import rounder, roundest
 
 SCHEMA = Schema.of({"age": {"range": [0, 100]}, "ward": {"categories": list("abcdef")}})
 AGE, WARD = Axis.of(SCHEMA, "age", [0.5, 40, 65]), Axis.of(SCHEMA, "ward")
@@ -37,3 +39,17 @@ def test_conditions_on_one_column_merge():
 def test_a_ruler_covers_its_range_in_round_numbers():
     ruler = Ruler.of(Schema.of({"x": {"range": [-0.25, 0.7]}}).numeric("x"), 2)
     assert ruler.at([0, 1, 60]) == [-0.3, -0.29, 0.3] and ruler.at([ruler.ticks])[0] > 0.7
+
+
+@pytest.mark.parametrize(
+    ("value", "low", "high", "number"),
+    [(9.7, 9.5, 10.1, 10), (26.3, 24, 28, 25), (0.3127, 0.29, 0.33, 0.3), (-0.2, -1, 0.1, 0)],
+)
+def test_the_roundest_number_nearby(value, low, high, number):
+    assert roundest(value, low, high) == number
+
+
+@pytest.mark.parametrize(("rows", "moved"), [(3, [1, 1, 1, 0, 0]), (40, [1, 1, 0, 0, 0])])
+def test_a_threshold_moves_to_a_round_edge_only_past_a_bin_that_looks_empty(rows, moved):
+    totals, mask = np.array([500, 500, rows, 500, 0]), np.array([1, 1, 0, 0, 0], bool)
+    assert rounder([9.2, 9.7, 10], mask, totals, np.full(5, 25)).tolist() == moved

@@ -32,6 +32,17 @@ def test_a_conjunction_of_bits_is_found_when_the_noise_is_a_large_part_of_the_ro
     assert np.median(errors(Conjunction(), planted.conjunction(5000, 10), epsilon=0.08)) == 0
 
 
+@pytest.mark.parametrize("shape", [{}, {"lopsided": True}])
+def test_a_conjunction_is_found_under_distributional_privacy(shape):
+    """The noise is near that of a million rows at (2, 1e-3), as a part of the rows."""
+    data, budget = planted.conjunction(20_000, 10, test_rows=1000, **shape), Budget(20, 1e-3)
+    sites = [
+        SimulatedSite(data.train, data.schema, budget, seed=seed, privacy="distributional")
+        for seed in range(9)
+    ]
+    assert sum(data.error(Conjunction().fit(site, 20, 1e-3)) == 0 for site in sites) >= 7
+
+
 def test_a_disjunction_prints_its_literals():
     data = planted.disjunction(3000, 10, 3)
     model = Disjunction().fit(ExactSite(data.train, data.schema), 1)
@@ -67,3 +78,15 @@ def test_rules_use_a_sliver_of_a_range_missing_values_and_many_categories(protoc
     schema = Schema.of({**columns, "y": {"categories": [False, True]}}, target="y")
     model = protocol.fit(SimulatedSite(rows, schema, Budget(10), seed=0), 10)
     assert np.mean(model.predict(rows) == rows.y) > 0.96
+
+
+@pytest.mark.parametrize("protocol", [Conjunction(), DecisionList()])
+@pytest.mark.parametrize("seed", range(3))
+def test_whole_numbers_get_a_whole_threshold_and_empty_categories_no_rule(protocol, seed):
+    grade = np.random.default_rng(seed).integers(1, 17, size=20_000)
+    rows = pd.DataFrame({"grade": grade, "code": 0, "y": grade >= 7})
+    columns = {"grade": {"range": [1, 16]}, "code": {"categories": list(range(100))}}
+    schema = Schema.of({**columns, "y": {"categories": [False, True]}}, target="y")
+    model = protocol.fit(SimulatedSite(rows, schema, Budget(1), seed=seed), 1)
+    [condition] = model.hypothesis.details["conditions"]
+    assert condition in ("grade >= 7", "grade < 7", "grade > 6", "grade <= 6")

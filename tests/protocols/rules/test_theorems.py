@@ -81,6 +81,14 @@ def test_a_consistent_list_finds_thresholds_and_survives_noise(frame, schema):
     assert data.error(rules.ConsistentDecisionList().fit(noisy(data), 1)) < 0.02
 
 
+def test_a_round_that_noise_spoils_neither_ends_the_list_nor_adds_an_empty_rule(monkeypatch):
+    monkeypatch.setattr(consistent, "FALSE_ALARM", 0.3)
+    data, protocol = planted.decision_list(20_000, 6, 3), rules.ConsistentDecisionList()
+    for seed in range(6):
+        model = protocol.fit(SimulatedSite(data.train, data.schema, Budget(1), seed=seed), 1)
+        assert data.error(model) == 0 and "missing" not in model.hypothesis.text
+
+
 def test_a_site_that_forgets_the_rules_stops_the_fit_and_resuming_is_free():
     data, protocol = planted.decision_list(20_000, 6, 3), rules.ConsistentDecisionList()
     sites = noisy(data)
