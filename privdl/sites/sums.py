@@ -7,7 +7,7 @@ MAX_ROWS), so the totals are exact whatever the order of the additions.
 import numpy as np
 
 from privdl.queries.expressions import Floats
-from privdl.queries.features import Snap, power
+from privdl.queries.features import Snap, cell_totals, power
 from privdl.queries.query import MAX_BOUND, Counts, Lattice, Query, Sum
 from privdl.queries.rows import Rows
 
@@ -56,8 +56,7 @@ def _clipped_weights(query: Sum, rows: Rows, norm: int) -> Floats:
 
 def _counts(query: Counts, rows: Rows) -> Floats:
     kept = None if query.where is None else (query.where.values(rows) > 0).astype(float)
-    counts = [np.bincount(c.codes(rows), kept, c.size(rows.schema)) for c in query.partitions]
-    return np.concatenate(counts, dtype=float)
+    return np.concatenate([cell_totals(cells, rows, kept) for cells in query.partitions])
 
 
 def _weights(query: Sum, rows: Rows, snap: Snap) -> Floats:

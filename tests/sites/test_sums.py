@@ -116,3 +116,14 @@ def test_the_lattice_loses_little_and_the_order_of_rows_nothing(norm):
 def test_sensitivity_follows_from_both_ends_of_a_range(column, largest):
     lattice = q.Sum((q.Column(column),)).lattice(SCHEMA, 1)
     assert lattice.bound * lattice.unit == largest
+
+
+@pytest.mark.parametrize("edges", [3, 62, 63, 400])
+def test_a_long_block_totals_what_its_short_pieces_do(edges):
+    cells = q.Bins(q.Column("a"), tuple(np.linspace(1, 99, edges)))
+    table = random_table(7_001, 0)
+    pieces = [table.take(part) for part in np.array_split(np.arange(table.size), 9)]
+    for query in (q.Counts((cells,)), q.Sum((q.Column("b"),), (q.OneHot(cells),))):
+        lattice = query.lattice(SCHEMA, 2)
+        whole = total(query, table, lattice)
+        assert list(whole) == list(sum(total(query, piece, lattice) for piece in pieces))
