@@ -84,13 +84,28 @@ def test_a_numeric_target(bounds, delta):
     assert np.sqrt(np.mean((model.predict(rows) - 500 - 10 * TRUTH) ** 2)) < 4
 
 
+def test_a_skewed_target_in_a_wide_range_beats_its_mean_at_a_small_epsilon():
+    rows = ROWS.assign(y=np.exp(3 + TRUTH / 2))
+    model = fitted(BoostingRegressor(epsilon=0.1), rows, y={"range": [0, 2000]})
+    assert model.score(rows, rows.y) > 0.4
+
+
+def test_columns_that_say_nothing_get_small_shapes():
+    idle = pd.DataFrame(np.random.default_rng(1).integers(0, 5, (len(ROWS), 60))).add_prefix("z")
+    columns = {name: {"categories": [*range(5)]} for name in idle}
+    model = fitted(BoostingClassifier(epsilon=0.5, delta=1e-6), ROWS.join(idle), **columns)
+    shapes = model.model_.hypothesis.details["shapes"]
+    sizes = {name: (np.square(s["effects"]) @ s["mass"]).item() for name, s in shapes.items()}
+    assert sum(sizes[name] for name in idle) < 0.08 * sum(sizes.values())
+
+
 def test_a_thousand_categories():
     codes = np.random.default_rng(1).integers(0, 1000, len(ROWS))
     rows = ROWS.assign(g=codes, y=codes % 2)
     model = fitted(
         BoostingClassifier(epsilon=4, delta=1e-6), rows, g={"categories": [*range(1000)]}
     )
-    assert model.score(rows, rows.y) > 0.8
+    assert model.score(rows, rows.y) > 0.97
 
 
 @pytest.mark.parametrize("size", [0, 1, 500])

@@ -15,7 +15,7 @@ from pydantic import Field, field_serializer
 
 from privdl.errors import InputError
 from privdl.protocols.binning import locate
-from privdl.protocols.boosting.calibration import calibrate, score_bins
+from privdl.protocols.boosting.calibration import corrections
 from privdl.protocols.boosting.outcomes import Classes
 from privdl.protocols.boosting.tuning import Schedule
 from privdl.protocols.model import Hypothesis
@@ -146,12 +146,9 @@ class AdaBoost(Protocol):
             votes.append(_vote((self.weak_learner or stumps)(rows)))
             sizes.append(_size(plan, rows, votes[-1], share * TUNING.vote_part))
 
-        spread = 2 * float(np.linalg.norm(sizes))
-        scored, centres = score_bins(
-            _total(2 * start, votes, [2 * s for s in sizes]), 2 * start, spread, schedule
-        )
-        classes, tallies = classes.tally(plan, [scored], plan.left)
-        offset, slope = calibrate(classes, 0, centres, tallies[0])
+        odds = _total(2 * start, votes, [2 * size for size in sizes])
+        moments = 2 * np.array([[start, np.linalg.norm(sizes)]])
+        ((offset, slope),) = corrections(plan, classes, schedule, [odds], moments)
         score = _total(offset + 2 * slope * start, votes, [2 * slope * size for size in sizes])
         return Hypothesis(link="logit", scores=(score,), details={"rounds": rounds})
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from privdl.errors import InputError
 from privdl.protocols.binning import Density, locate
-from privdl.protocols.boosting.calibration import calibrate, score_bins
+from privdl.protocols.boosting.calibration import corrections
 from privdl.protocols.boosting.descent import Descent
-from privdl.protocols.boosting.outcomes import Classes, Number, Outcome
+from privdl.protocols.boosting.outcomes import Classes, Number, Outcome, Tally
 from privdl.protocols.boosting.smoothing import Term, smooth
 from privdl.protocols.boosting.tuning import TUNING, Schedule
 from privdl.protocols.model import Hypothesis
@@ -93,9 +93,9 @@ def _measure(plan: Plan) -> tuple[Outcome, Schedule, dict[str, Density]]:
         return classes, schedule, locate(plan, numeric, classes.rows, schedule.locate_share)
     rows = max(float(plan.ask(Counts(), TUNING.count_share).values[0]), 1.0)
     schedule = Schedule.of(plan, rows)
-    densities = locate(plan, [*numeric, target], rows, schedule.locate_share)
-    number = Number.ask(plan, 3 * TUNING.count_share, densities.pop(target), schedule.signal)
-    return number, schedule, densities
+    density = locate(plan, [target], rows, TUNING.target_share)[target]
+    number = Number.ask(plan, TUNING.moments_share, density, schedule.signal)
+    return number, schedule, locate(plan, numeric, rows, schedule.locate_share)
 
 
 def _survey(
@@ -106,9 +106,16 @@ def _survey(
     names = plan.schema.features
     cells: list[Cells] = [bins[name] if name in bins else Categories(name) for name in names]
     centres = [densities[n].centres(bins[n]) if n in bins else None for n in names]
-    outcome, tallies = outcome.tally(plan, cells, schedule.survey_share * plan.left)
+    # Rounds can only rescale a wide column's guess, so it gets most of its part of the plan here.
+    wide = [c for c in cells if c.size(plan.schema) > TUNING.widest]
+    narrow = [c for c in cells if c.size(plan.schema) <= TUNING.widest]
+    each, found = plan.left / len(cells), dict[Cells, Tally]()
+    for group, share in ((wide, TUNING.wide_share), (narrow, schedule.survey_share)):
+        if group:
+            outcome, tallies = outcome.tally(plan, group, share * each * len(group))
+            found |= zip(group, tallies, strict=True)
     intercept = Term(Cross(), np.ones(1), outcome.base[:, None], np.ones((1, 1)), np.ones(1))
-    return outcome, [intercept, *map(smooth, cells, centres, tallies, [outcome] * len(names))]
+    return outcome, [intercept, *smooth(cells, centres, [found[c] for c in cells], outcome)]
 
 
 def _boost(plan: Plan, outcome: Outcome, schedule: Schedule, terms: list[Term]) -> Effects:
@@ -185,12 +192,8 @@ def _calibrate(
 ) -> Effects:
     """Stretch and shift each score so that, in bins of it, it expects what is found."""
     spreads = np.sqrt(sum(e**2 @ t.mass for e, t in zip(effects[1:], terms[1:], strict=True)))
-    scored = zip(_scores(terms, effects), effects[0][:, 0], spreads, strict=True)
-    bins, centres = zip(*(score_bins(*each, schedule) for each in scored), strict=True)
-    if isinstance(outcome, Number):
-        outcome = outcome.within(3 * schedule.signal**0.3)
-    outcome, tallies = outcome.tally(plan, bins, plan.left)
-    lines = [calibrate(outcome, i, centres[i], tally) for i, tally in enumerate(tallies)]
+    moments = np.column_stack([effects[0][:, 0], spreads])
+    lines = corrections(plan, outcome, schedule, _scores(terms, effects), moments)
     offsets, slopes = np.array(lines).T[:, :, None]
     return [offsets + slopes * effects[0], *(slopes * effect for effect in effects[1:])]
 

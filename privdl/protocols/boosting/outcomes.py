@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from privdl.protocols.binning import Density
+from privdl.protocols.boosting.tuning import TUNING
 from privdl.protocols.model import Hypothesis
 from privdl.protocols.targets import target_of
 from privdl.queries import (
@@ -144,16 +145,16 @@ class Number(Outcome):
     column: str
     centre: float
     spread: float
-    window: tuple[float, float]  # A tally clips the target to this.
 
     @classmethod
     def ask(cls, plan: Plan, share: float, density: Density, signal: float) -> "Number":
         """Measure the mean and the sd, in a window round where `density` has most of the rows."""
         bounds = plan.schema.numeric(density.column).range
-        low, high = density.quantiles([0.03, 0.97])
-        pad = max(0.3 * (high - low) * signal**0.3, 1e-6 * (bounds[1] - bounds[0]))
+        tail = float(np.clip(3.5 * density.doubt, 0.002, 0.15))  # Noise has tails of its own.
+        low, high = density.quantiles([tail, 1 - tail])
+        pad = max(0.2 * (high - low) * signal**0.3, 1e-6 * (bounds[1] - bounds[0]))
         low, high = max(bounds[0], low - pad), min(bounds[1], high + pad)
-        u, v = _parts(density.column, low, high)
+        u, v = _parts(Column(density.column), low, high)
         # u² + 2uv + v² = 1, so the count and two moments cost as much as one number.
         weights = Multiply((u, u)), Multiply((u, v, Constant(2))), Multiply((v, v))
         answer = plan.ask(Sum(weights, bound=1.0), share)
@@ -163,31 +164,27 @@ class Number(Outcome):
         mean = square + mixed / 2
         spread = (high - low) * np.sqrt(max(square - mean**2, answer.sd / rows, 1e-6))
         centre = low + (high - low) * mean
-        return cls(rows, np.array([0.5]), density.column, centre, spread, bounds).within(1.5)
-
-    def within(self, sds: float) -> "Number":
-        reach = sds * self.spread
-        window = self.centre - reach, self.centre + reach
-        return Number(self.rows, self.means, self.column, self.centre, self.spread, window)
+        return cls(rows, np.array([0.5]), density.column, centre, spread)
 
     def tally(
         self, plan: Plan, partitions: Sequence[Cells], share: float
     ) -> tuple["Number", list[Tally]]:
-        bounds = plan.schema.numeric(self.column).range
-        low, high = max(self.window[0], bounds[0]), min(self.window[1], bounds[1])
-        features = tuple(OneHot(cells) for cells in partitions)
-        bound = len(features) ** (1 / plan.norm)
-        answer = plan.ask(Sum(_parts(self.column, low, high), features, bound), share)
-        up, down = ((end - self.centre) / (2 * self.spread) for end in (high, low))
-        noise, parts = np.array([answer.sd**2 * (up**2 + down**2)]), answer.parts()
-        return self, [
-            Tally(u + v, np.array([up * u + down * v]), noise, 2 * answer.sd**2)
-            for u, v in zip(parts[: len(features)], parts[len(features) :], strict=True)
-        ]
+        bounds = np.array(plan.schema.numeric(self.column).range)
+        low, high = ((bounds - self.centre) / (2 * self.spread)).clip(-TUNING.window, TUNING.window)
+        return self, _tally(plan, partitions, share, self._scaled, low, high)
+
+    def tally_residuals(
+        self, plan: Plan, cells: Cells, share: float, score: Scalar, reach: float
+    ) -> Tally:
+        """A tally of the excess over what `score` expects, each row's clipped to ±`reach`."""
+        return _tally(plan, [cells], share, self.residual(0, score), -reach, reach)[0]
+
+    @property
+    def _scaled(self) -> Scalar:
+        return _line(Column(self.column), self.centre, 0.5 / self.spread)
 
     def residual(self, output: int, score: Scalar) -> Scalar:
-        scaled = _line(Column(self.column), self.centre, 0.5 / self.spread)
-        return Add((scaled, Multiply((score, Constant(-0.25)))))
+        return Add((self._scaled, Multiply((score, Constant(-0.25)))))
 
     def expected(self, scores: Floats) -> tuple[Floats, Floats]:
         return 0.5 + scores / 4, np.full(len(scores), 0.25)
@@ -204,7 +201,20 @@ def _line(of: Scalar, zero: float, slope: float) -> Scalar:
     return Multiply((Add((of, Constant(-zero))), Constant(slope)))
 
 
-def _parts(column: str, low: float, high: float) -> tuple[Scalar, Scalar]:
+def _tally(
+    plan: Plan, partitions: Sequence[Cells], share: float, of: Scalar, low: float, high: float
+) -> list[Tally]:
+    """The rows in each cell, and their total of `of`, clipped to a window."""
+    features = tuple(OneHot(cells) for cells in partitions)
+    answer = plan.ask(Sum(_parts(of, low, high), features, len(features) ** (1 / plan.norm)), share)
+    noise, parts = np.array([answer.sd**2 * (high**2 + low**2)]), answer.parts()
+    return [
+        Tally(u + v, np.array([high * u + low * v]), noise, 2 * answer.sd**2)
+        for u, v in zip(parts[: len(features)], parts[len(features) :], strict=True)
+    ]
+
+
+def _parts(of: Scalar, low: float, high: float) -> tuple[Scalar, Scalar]:
     """How far the value is from each end of a window. The two add up to 1."""
-    value, slope = Clip(Column(column), low, high), 1 / (high - low)
+    value, slope = Clip(of, low, high), 1 / (high - low)
     return _line(value, low, slope), _line(value, high, -slope)

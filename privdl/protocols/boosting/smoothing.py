@@ -1,5 +1,6 @@
-"""From one column's noisy tally to a first guess at its effect, and what is left to learn."""
+"""From each column's noisy tally to a first guess at its effect, and what is left to learn."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,25 +23,86 @@ class Term:
     strengths: Floats  # The expected square of each direction's coefficient.
 
 
-def smooth(cells: Cells, centres: Floats | None, tally: Tally, outcome: Outcome) -> Term:
-    """Smooth with a Gaussian process. `centres` are the bins' values; categories have none."""
-    mass = _mass(tally, outcome.rows)
-    # To first order, an effect f adds weight · f to a cell's excess.
-    weights = outcome.rows * np.outer(outcome.variances, mass)
-    observed, noise = tally.excess / weights, (weights + tally.noise[:, None]) / weights**2
-    if len(mass) > TUNING.widest:
-        return _wide(cells, mass, observed, noise)
-    kernel = np.eye(len(mass)) if centres is None else _ordered(centres, mass)
-    centring = np.eye(len(mass)) - mass
-    kernel = centring @ kernel @ centring.T
-    means, covariances = zip(*map(_posterior, [kernel] * len(noise), observed, noise), strict=True)
-    guess, parts = np.array(means), outcome.variances / outcome.variances.sum()
-    found, unknown, prior = TUNING.moment
-    moment = found * (guess.T * parts) @ guess + prior * kernel
-    moment += unknown * np.tensordot(parts, covariances, 1)
-    root = np.sqrt(mass)
-    strengths, vectors = np.linalg.eigh(root[:, None] * moment * root)
-    return Term(cells, mass, guess, vectors[:, 1:] / root[:, None], strengths[1:].clip(min=1e-12))
+def smooth(
+    cells: Sequence[Cells],
+    centres: Sequence[Floats | None],
+    tallies: Sequence[Tally],
+    outcome: Outcome,
+) -> list[Term]:
+    """Smooth with Gaussian processes. `centres` are the bins' values; categories have none.
+
+    Each column's kernel has one of a few scales. How common each is, the columns tell together: in
+    a table where most of them say nothing, one must stand further out of the noise to count.
+    """
+    columns = [_Column.of(*each, outcome) for each in zip(centres, tallies, strict=True)]
+    chances = _chances(np.array([column.evidence() for column in columns]))
+    parts = outcome.variances / outcome.variances.sum()
+    return [columns[i].term(cells[i], chances[i], parts) for i in range(len(columns))]
+
+
+@dataclass(frozen=True)
+class _Column:
+    """One column's effects as observed, along axes on which prior and noise are both diagonal."""
+
+    mass: Floats
+    kernel: Floats | None  # None for so many categories that each is shrunk alone.
+    axes: Floats  # Outputs × cells × axes; without a kernel, each cell's own length.
+    seen: Floats  # Outputs × axes. Its noise has variance 1.
+    signal: Floats  # Outputs × scales × axes: the variance of the effect itself.
+
+    @classmethod
+    def of(cls, centres: Floats | None, tally: Tally, outcome: Outcome) -> "_Column":
+        mass, scales = _mass(tally, outcome.rows), np.array(TUNING.scales)[:, None]
+        # To first order, an effect f adds weight · f to a cell's excess.
+        weights = outcome.rows * np.outer(outcome.variances, mass)
+        sd = np.sqrt(weights + tally.noise[:, None]) / weights
+        seen = tally.excess / weights / sd
+        if len(mass) > TUNING.widest:
+            return cls(mass, None, sd, seen, scales / sd[:, None] ** 2)
+        kernel = np.eye(len(mass)) if centres is None else _ordered(centres, mass)
+        centring = np.eye(len(mass)) - mass
+        kernel = centring @ kernel @ centring.T
+        values, vectors = np.linalg.eigh(kernel / (sd[:, None] * sd[:, :, None]))
+        seen, signal = (seen[:, None] @ vectors)[:, 0], scales * values[:, None].clip(min=0)
+        return cls(mass, kernel, vectors * sd[:, :, None], seen, signal)
+
+    def evidence(self) -> Floats:
+        """The log-likelihood of each scale, for each output."""
+        variances = self.signal + 1
+        return -(np.log(variances) + self.seen[:, None] ** 2 / variances).sum(axis=2) / 2
+
+    def term(self, cells: Cells, chances: Floats, parts: Floats) -> Term:
+        """The posterior, given the scales' `chances` and each output's part of the variance."""
+        gains, root = self.signal / (self.signal + 1), np.sqrt(self.mass)
+        gain = (chances[:, None] @ gains)[:, 0]
+        if self.kernel is None:  # In linear time, which leaves only the guess's size to learn.
+            guess = gain * self.seen * self.axes
+            guess -= (guess @ self.mass)[:, None]
+            _, sizes, vectors = np.linalg.svd(guess * root, full_matrices=False)
+            strengths = (sizes**2 / len(guess)).clip(min=1e-12)
+            return Term(cells, self.mass, guess, (vectors / root).T, strengths)
+        means = (gains * self.seen[:, None]) @ self.axes.transpose(0, 2, 1)
+        guess = (chances[:, None] @ means)[:, 0]
+        found, unknown, prior = TUNING.moment
+        moment = found * (guess.T * parts) @ guess
+        moment += prior * self.kernel * min(float(parts @ chances @ TUNING.scales), 1.0)
+        for i, part in enumerate(parts):
+            axes, gaps = self.axes[i], means[i] - guess[i]
+            moment += unknown * part * ((axes * gain[i]) @ axes.T + (gaps.T * chances[i]) @ gaps)
+        strengths, vectors = np.linalg.eigh(root[:, None] * moment * root)
+        directions = vectors[:, 1:] / root[:, None]
+        return Term(cells, self.mass, guess, directions, strengths[1:].clip(min=1e-12))
+
+
+def _chances(evidence: Floats) -> Floats:
+    """Each scale's chance for each column and output, with its frequency estimated by EM."""
+    likelihood = np.exp(evidence - evidence.max(axis=2, keepdims=True))
+    frequencies = np.array(TUNING.imagined)
+    for _ in range(20):
+        chances = likelihood * frequencies
+        chances /= chances.sum(axis=2, keepdims=True)
+        frequencies = chances.mean(axis=1).sum(axis=0) + TUNING.imagined
+    return chances
 
 
 def _mass(tally: Tally, rows: float) -> Floats:
@@ -54,7 +116,7 @@ def _mass(tally: Tally, rows: float) -> Floats:
 
 
 def _ordered(centres: Floats, mass: Floats) -> Floats:
-    """The kernel of a line plus a random walk over the bins. The cell for missing stands apart."""
+    """The kernel of a line, a random walk and spikes over the bins. Missing stands apart."""
     within = mass[:-1] / mass[:-1].sum()
 
     def standard(values: Floats) -> Floats:
@@ -69,36 +131,5 @@ def _ordered(centres: Floats, mass: Floats) -> Floats:
     walk = abs(place[:, None]) + abs(place) - abs(place[:, None] - place)
     kernel = np.eye(len(mass))
     kernel[:-1, :-1] = TUNING.trend * np.outer(place, place) + TUNING.wander * walk
+    kernel[:-1, :-1] += TUNING.spike * np.eye(len(walk))
     return kernel
-
-
-def _posterior(kernel: Floats, observed: Floats, noise: Floats) -> tuple[Floats, Floats]:
-    """The mean and the covariance of the effect, averaged over the kernel's scales."""
-    sd = np.sqrt(noise)
-    values, vectors = np.linalg.eigh(kernel / np.outer(sd, sd))
-    signal, seen = np.outer(TUNING.scales, values.clip(min=0)), (observed / sd) @ vectors
-    chances, gains = _evidence(signal + 1, seen), signal / (signal + 1)
-    basis = vectors * sd[:, None]
-    means = (gains * seen) @ basis.T
-    mean = chances @ means
-    between = ((means - mean).T * chances) @ (means - mean)
-    return mean, (basis * (chances @ gains)) @ basis.T + between
-
-
-def _evidence(variances: Floats, seen: Floats) -> Floats:
-    """The chance of each line of `variances`, given independent centred normal observations."""
-    likelihood = -(np.log(variances) + seen**2 / variances).sum(axis=1) / 2
-    chances = np.exp(likelihood - likelihood.max())
-    return chances / chances.sum()
-
-
-def _wide(cells: Cells, mass: Floats, observed: Floats, noise: Floats) -> Term:
-    """Many categories, in linear time: shrink each alone, and leave only the sizes to learn."""
-    scales, guess = np.array(TUNING.scales)[:, None], np.zeros_like(observed)
-    for i, (seen, variance) in enumerate(zip(observed, noise, strict=True)):
-        guess[i] = _evidence(scales + variance, seen) @ (scales / (scales + variance)) * seen
-    guess -= (guess @ mass)[:, None]
-    root = np.sqrt(mass)
-    _, sizes, vectors = np.linalg.svd(guess * root, full_matrices=False)
-    strengths = (sizes**2 / len(guess)).clip(min=1e-12)
-    return Term(cells, mass, guess, (vectors / root).T, strengths)

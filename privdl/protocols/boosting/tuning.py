@@ -14,32 +14,40 @@ class Tuning:
 
     count_share: float = 0.012
     locate_share: tuple[float, float] = (0.08, 0.06)  # At most.
+    target_share: float = 0.12  # At most, to locate a numeric target,
+    moments_share: float = 0.03  # and then for its mean and spread.
+    wide_share: float = 0.8  # The survey's, for columns of more than `widest` cells.
     calibrate_share: float = 0.02
     # These are the values at signal 1.
-    survey_share: tuple[float, float] = (0.46, 0.16)
-    rounds: tuple[float, float] = (1.6, 7)
-    bins: tuple[float, float] = (18, 30)
+    survey_share: tuple[float, float] = (0.5, 0.24)
+    rounds: tuple[float, float] = (1.6, 8)
+    bins: tuple[float, float] = (18, 24)
     clip: float = 0.92  # A row's bound, in units of a typical residual.
+    window: float = 0.8  # The survey clips a numeric target's output here, which is 1.6 sds.
     most_rounds: int = 14
     most_bins: int = 80
 
     # The prior on one column's effect.
     trend: float = 0.6  # The variance of a numeric column's slope,
-    wander: float = 0.1  # and of its departure from a line.
-    scales: tuple[float, ...] = (0.06, 0.3, 1.3, 6)  # The whole is scaled by one of these.
-    hidden: float = 0.35  # The most mass that is spread over cells in case noise hides it.
+    wander: float = 0.1  # of its departure from a line,
+    spike: float = 0.02  # and of each bin's departure from its neighbours.
+    scales: tuple[float, ...] = (0.002, 0.06, 0.3, 1, 3, 12)  # The whole is scaled by one of these.
+    imagined: tuple[float, ...] = (0.3, 0.7, 0.7, 0.7, 0.6, 0.1)  # Columns of each scale, a priori.
+    hidden: float = 0.25  # The most mass that is spread over cells in case noise hides it.
     moment: tuple[float, float, float] = (0.8, 0.7, 0.03)  # Of the guess, its doubt and the prior.
     widest: int = 200  # Cells in a column, beyond which it gets one direction for each output.
 
     # The rounds.
     intercept: float = 0.6  # Its size in a query, beside the strongest direction's.
-    step: tuple[float, float] = (1.4, 0.75)
+    step: tuple[float, float] = (1.4, 0.9)
     longest_step: float = 1.5  # In log-odds.
     curvature: float = 0.8  # As a part of that of the constant model,
     flatten: float = 0.6  # and how it falls with the variance of the score.
     ridge: float = 0.5
     secant: float = 3  # A gradient is clear once its square is so many times its noise's.
-    miscalibration: tuple[float, float] = (0.4, 0.4)  # A priori sd of the offset and the slope.
+    miscalibration: tuple[float, float] = (0.4, 0.4)  # A priori sd of the offset and the slope,
+    number_miscalibration: tuple[float, float] = (0.06, 0.18)  # and those for a numeric target.
+    residual_bins: tuple[int, float] = (5, 2)  # How many, and the outer ones' centre in sds.
 
 
 TUNING = Tuning()
@@ -57,7 +65,7 @@ class Schedule:
         query = Counts((Cross(),) * len(plan.schema.features))
         sd = plan.sd(query, 1.0)
         steep = plan.sd(query, 0.25) > 3 * sd
-        return cls(float(np.clip(rows / max(100 * sd, 1e-9), 0.1, 1e4)), 0 if steep else 1)
+        return cls(float(np.clip(rows / max(100 * sd, 1e-9), 0.15, 1e4)), 0 if steep else 1)
 
     @property
     def locate_share(self) -> float:
@@ -69,13 +77,8 @@ class Schedule:
 
     @property
     def bins(self) -> int:
-        return int(
-            np.clip(
-                TUNING.bins[self.kind] * min(self.signal**0.7, self.signal**0.25),
-                3,
-                TUNING.most_bins,
-            )
-        )
+        bins = int(TUNING.bins[self.kind] * min(self.signal**0.7, self.signal**0.25))
+        return min(max(bins, 3), TUNING.most_bins)
 
     @property
     def rounds(self) -> int:
