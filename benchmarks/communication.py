@@ -22,7 +22,6 @@ from privdl.baselines.parts import Part
 from privdl.protocols.registry import protocol_named
 from privdl.sites.table import PrivateTable
 
-ERROR = 0.01  # What a protocol is asked for, where it takes a target.
 BITS = 50  # n
 DIMENSIONS = 10  # d
 MARGIN = 0.05  # γ
@@ -35,6 +34,7 @@ class Setting:
     rows: int
     sites: int
     epsilon: float
+    error: float  # What a protocol is asked for, where it takes a target.
     seed: int
 
     @property
@@ -102,9 +102,9 @@ def parity(setting: Setting) -> Iterator[Record]:
 
 
 def separators(setting: Setting) -> Iterator[Record]:
-    d, k, log = DIMENSIONS, setting.sites, math.log(1 / ERROR)
+    d, k, e, log = DIMENSIONS, setting.sites, setting.error, math.log(1 / setting.error)
     problem = Problem("separators on the sphere", d, setting.plant(planted.separator, d), setting)
-    once = baselines.sample_size(d, ERROR)
+    once = baselines.sample_size(d, e)
     fit = baselines.sample_and_send(problem.parts, setting.rng, once, Separator.fit)
     yield problem.baseline("sample-and-send", ("(d/e) log(1/e) examples", once), fit)
     for c, name, bound in (
@@ -112,20 +112,18 @@ def separators(setting: Setting) -> Iterator[Record]:
         (
             2,
             "sampled boosting, c = 2",
-            ("c d e^(−1/c) log(1/e) examples", 2 * d * log / ERROR**0.5),
+            ("c d e^(−1/c) log(1/e) examples", 2 * d * log / e**0.5),
         ),
     ):
-        each = baselines.examples_per_step(d, ERROR, c)
-        fit = baselines.sampled_boosting(
-            problem.parts, setting.rng, each, 200, ERROR, Separator.fit
-        )
+        each = baselines.examples_per_step(d, e, c)
+        fit = baselines.sampled_boosting(problem.parts, setting.rng, each, 200, e, Separator.fit)
         yield problem.baseline(name, bound, fit)
     yield from problem.oracle("separator-average", ("k vectors", k))
     bound = (
         "k² √(d log(dk/e)) / e² vectors",
-        k**2 * math.sqrt(d * math.log(d * k / ERROR)) / ERROR**2,
+        k**2 * math.sqrt(d * math.log(d * k / e)) / e**2,
     )
-    yield from problem.oracle("perceptron", bound, error=ERROR, intercept=False)
+    yield from problem.oracle("perceptron", bound, error=e, intercept=False)
 
 
 def margins(setting: Setting) -> Iterator[Record]:
@@ -162,26 +160,27 @@ def margins(setting: Setting) -> Iterator[Record]:
 
 
 def agnostic(setting: Setting) -> Iterator[Record]:
-    k, data = setting.sites, setting.plant(planted.intervals, 1, noise=0.01)
+    k, e, data = setting.sites, setting.error, setting.plant(planted.intervals, 1, noise=0.01)
     problem = Problem("an interval, 1% of labels flipped", 2, data, setting)
     intervals = [
         lambda x, low=low, high=high: (low <= x[:, 0]) & (x[:, 0] < high)
         for low, high in combinations(np.linspace(0, 1, 101), 2)
     ]
-    fit = baselines.robust_halving(problem.parts, intervals, setting.rng, ERROR)
+    fit = baselines.robust_halving(problem.parts, intervals, setting.rng, e)
     size = math.log2(len(intervals))
-    bound = "k log H log log H log(1/e) examples", k * size * math.log2(size) * math.log(1 / ERROR)
+    bound = "k log H log log H log(1/e) examples", k * size * math.log2(size) * math.log(1 / e)
     yield problem.baseline("robust halving", bound, fit)
-    yield from problem.oracle("intervals", ("k/e values", k / ERROR), intervals=1, error=ERROR)
+    yield from problem.oracle("intervals", ("k/e values", k / e), intervals=1, error=e)
 
 
-def measure(rows: int, sites: int, epsilon: float, runs: int) -> pd.DataFrame:
+def measure(rows: int, sites: int, epsilon: float, error: float, runs: int) -> pd.DataFrame:
     records = pd.DataFrame(
         record
         for seed in range(runs)
         for group in (rules, parity, separators, margins, agnostic)
-        for record in group(Setting(rows, sites, epsilon, seed))
+        for record in group(Setting(rows, sites, epsilon, error, seed))
     )
+    records["least bits"] = [baselines.lower_bound_bits(d, error) for d in records.pop("dimension")]
     labels = ["class", "protocol", "privacy", "bound"]
     return records.groupby(labels, sort=False, as_index=False).mean()
 
@@ -216,7 +215,7 @@ def _record(
         "examples": examples,
         "rounds": cost.rounds,
         "bits": cost.bits,
-        "least bits": baselines.lower_bound_bits(dimension, ERROR),
+        "dimension": dimension,
         "error": error,
     }
 
@@ -232,16 +231,19 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=100_000, help="at all sites together")
     parser.add_argument("--sites", type=int, default=4)
     parser.add_argument("--epsilon", type=float, default=1.0)
+    parser.add_argument("--error", type=float, default=0.01, help="the target, e")
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
-    if options.runs < 1:
-        parser.error("--runs must be at least 1.")
+    if options.runs < 1 or not 0 < options.error < 0.5:
+        parser.error("--runs must be at least 1, and --error between 0 and 0.5.")
     try:
-        table = measure(options.rows, options.sites, options.epsilon, options.runs)
+        table = measure(options.rows, options.sites, options.epsilon, options.error, options.runs)
     except InputError as error:
         parser.error(str(error))
     print(f"{options.rows:,} rows, k = {options.sites} sites, mean of {options.runs} runs.")
-    print(f"Unless stated, n = {BITS}, d = {DIMENSIONS}, γ = {MARGIN}, target error e = {ERROR}.\n")
+    print(
+        f"Unless stated, n = {BITS}, d = {DIMENSIONS}, γ = {MARGIN}, target error e = {options.error}.\n"
+    )
     print(markdown(table))
 
 

@@ -16,7 +16,7 @@ def script():
 
 @pytest.fixture(scope="module")
 def tables(script):
-    return [script["measure"](rows=6000, sites=k, epsilon=1.0, runs=1) for k in (2, 6)]
+    return [script["measure"](rows=4000, sites=k, epsilon=1.0, error=0.04, runs=1) for k in (2, 6)]
 
 
 def test_without_noise_every_protocol_learns_and_none_beats_the_lower_bound(tables):

@@ -25,6 +25,7 @@ from privdl.queries.meter import pack, unpack
 DIGITS = 6  # Of a border, relative to the column's range.
 MAX_SEGMENTS = 20_000
 LEVELS = 255  # A count is sent as this many steps either side of 0.
+TOLL = 8  # An interval must mend this many sds of one count, or noise would add spare ones.
 _MESSAGE = TypeAdapter(tuple[str, Annotated[int, Field(ge=1, le=MAX_SEGMENTS)]])
 Ticks = NDArray[np.int64]
 
@@ -61,7 +62,8 @@ class Intervals(Protocol):
         for borders, table in pictures:  # Spread each segment's rows evenly along it.
             for label, below in enumerate(np.pad(table, ((1, 0), (0, 0))).cumsum(axis=0).T):
                 counts[:, label] += np.diff(np.interp(ticks, borders, below))
-        inside = best_union(counts[:, 1] - counts[:, 0], self.intervals)
+        toll = TOLL * plan.sd(Counts(), 1)
+        inside = best_union(counts[:, 1] - counts[:, 0], self.intervals, toll)
         union = Axis.of(plan.schema, column, ruler.at(ticks[1:-1])).among([*inside, False])
         sides = [inside, ~inside] if inside.any() else [~inside]
         chances = [chance(counts[side].sum(axis=0), sd=0, prior=0.5) for side in sides]
@@ -74,17 +76,18 @@ class Intervals(Protocol):
         return column
 
 
-def best_union(gains: Floats, intervals: int) -> Mask:
-    """The cells of the union of at most `intervals` runs that has the greatest total gain."""
+def best_union(gains: Floats, intervals: int, toll: float = 0.0) -> Mask:
+    """The cells of the union of at most `intervals` runs with most gain, less `toll` a run."""
     # State s has passed s ends of intervals, so the odd states are inside one.
     totals = np.pad(gains.cumsum(), (1, 0))
-    best, entries = np.zeros(len(totals)), []
+    best, entries, finals = np.zeros(len(totals)), [], [0.0]
     for state in range(1, 2 * intervals + 1):
         earned = totals * (state % 2)
-        entries.append(best - earned)
+        entries.append(best - earned - toll * (state % 2))
         best = np.maximum.accumulate(entries[-1]) + earned
+        finals.append(best[-1])
     inside, stop = np.zeros(len(gains), bool), len(gains)
-    for state in range(2 * intervals, 0, -1):
+    for state in range(2 * int(np.round(finals[::2], 6).argmax()), 0, -1):
         start = int(entries[state - 1][: stop + 1].round(6).argmax())
         inside[start:stop], stop = state % 2, start
     return inside

@@ -15,6 +15,7 @@ class Tuning:
     drift: float = 0.35  # How unevenly a rule on one column may thin the cells of another.
     caution: float = 1.0  # In sds, taken off a rule's gain.
     visible: float = 0.7  # In sds, times log(cells / 3): a category with fewer rows may be empty.
+    least: float = 3.0  # In sds: the fewest rows that a rule may cover.
     missing: float = 3.0  # In sds: most columns lack no value, so fewer rows than this are noise.
 
 
@@ -67,7 +68,8 @@ class LabelTable:
         Its score is divided by its error rate to the power `purity`.
         """
         mask, score = self._search(sizes, purity, optimism=False)
-        mask = rounder(self.axis.edges, mask, self.counts.sum(axis=1), self.variances.sum(axis=1))
+        rows = self.counts.sum(axis=1).clip(min=0)
+        mask = rounder(self.axis.edges, mask, rows, self.variances.sum(axis=1))
         return Candidate(self.axis.among(mask), score, self.counts[mask].sum(axis=0).clip(min=0))
 
     def _search(self, sizes: Floats, purity: float, optimism: bool) -> tuple[Mask, float]:
@@ -88,7 +90,8 @@ class LabelTable:
             slack = np.sqrt(np.where(excess > 0, variances[:, 0], variances[:, 1]))
             error = (wrong + slack + 1) / (rows + 2 * slack + 2)
             scores = gain / np.sqrt(balance + noise + 1) / error**purity
-            scores[(rows < 1) | (total - rows < 1)] = -np.inf  # Such a rule divides nothing.
+            least = 1 if optimism else np.maximum(TUNING.least * noise, 1)
+            scores[(rows < least) | (total - rows < 1)] = -np.inf  # Such a rule divides nothing.
             if len(order) and scores.max() > best:
                 mask, best = (
                     np.isin(np.arange(len(mask)), order[: scores.argmax() + 1]),

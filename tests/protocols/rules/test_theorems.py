@@ -103,7 +103,9 @@ def test_the_best_union_is_the_best_of_all():
     for gains, most in zip(
         np.random.default_rng(0).normal(size=(60, 9)), itertools.cycle([1, 2, 3])
     ):
-        assert np.array_equal(best_union(gains, most), max(masks[runs <= most], key=gains.dot))
+        for toll in (0, 1):
+            worth = np.where(runs <= most, masks @ gains - toll * runs, -np.inf)
+            assert np.array_equal(best_union(gains, most, toll), masks[worth.argmax()])
 
 
 @pytest.mark.parametrize(("d", "k"), [(1, 1), (3, 6), (6, 2)])
