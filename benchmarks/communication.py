@@ -241,9 +241,8 @@ def main() -> None:
     except InputError as error:
         parser.error(str(error))
     print(f"{options.rows:,} rows, k = {options.sites} sites, mean of {options.runs} runs.")
-    print(
-        f"Unless stated, n = {BITS}, d = {DIMENSIONS}, γ = {MARGIN}, target error e = {options.error}.\n"
-    )
+    sizes = f"n = {BITS}, d = {DIMENSIONS}, γ = {MARGIN}"
+    print(f"Unless stated, {sizes}, target error e = {options.error}.\n")
     print(markdown(table))
 
 
