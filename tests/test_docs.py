@@ -51,3 +51,13 @@ def test_links_lead_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_the_files_and_tests_that_a_page_names_exist(page):
+    text = page.read_text("utf-8")
+    for name in re.findall(r"\b(\w+/[\w/]+\.py)\b", text):
+        assert (ROOT / name).exists() or (ROOT / "privdl" / name).exists(), name
+    tests = "".join(file.read_text("utf-8") for file in ROOT.glob("tests/**/test_*.py"))
+    for name in re.findall(r"`(test_\w+)`", text):
+        assert f"def {name}(" in tests, name
