@@ -90,8 +90,6 @@ def export(source: Source, path: str | Path) -> Records:
     records = read_records(source)
     if records is None:
         raise InputError(f"{source} is not a site or a ledger.")
-    if Path(path).name == "site.json" or Path(path).suffix == ".sqlite":
-        raise InputError(f"Writing {path} could replace a site's own file. Give another name.")
     header = {"format": FORMAT, "version": EXPORT_VERSION, "head": records.head}
     entries = [{"number": row[0], "body": row[1], "hash": row[2]} for row in records.rows]
     with replacing(path) as file:

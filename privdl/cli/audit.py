@@ -7,7 +7,6 @@ from typer import Argument, Exit, Option
 
 from privdl.cli import options
 from privdl.cli.output import say, show_json, show_table
-from privdl.errors import InputError
 
 if TYPE_CHECKING:
     from privdl.audit import Audit
@@ -45,9 +44,7 @@ def audit(
     """What was spent, and what guarantee holds. Exits 1 on a finding."""
     import privdl.audit
 
-    for out in (report, csv):
-        if out and out.resolve() in (Path(given).resolve() for given in sources + (receipt or [])):
-            raise InputError(f"Writing {out} would replace what is audited. Give another name.")
+    options.spare(sources + (receipt or []), report, csv)
     result = privdl.audit.audit(
         sources,
         delta=delta,

@@ -42,6 +42,7 @@ def compare(
     from privdl.protocols.registry import protocol_named, protocol_type
     from privdl.queries import Schema
 
+    options.spare([*files, schema, test], report)
     # A setting goes to each protocol that has it.
     chosen = options.settings(settings, family)
     names = protocol or ["boosting"]

@@ -41,6 +41,7 @@ Randomiser = Annotated[str | None, Option(help="Under local privacy: auto or lap
 
 
 def notion(name: str, **given: Any) -> dict[str, Any]:
+    name = name.lower()
     chosen = {key: value for key, value in given.items() if value is not None}
     if name == "local" and "person" in chosen:
         chosen.setdefault("entity", "person")
@@ -51,6 +52,13 @@ def open_sites(addresses: Sequence[str]) -> list["Oracle"]:
     from privdl.sites import Site
 
     return [Site.open(address) for address in addresses]
+
+
+def spare(inputs: Sequence[str | Path], *outputs: Path | None) -> None:
+    """Refuse to write over a file that the command reads."""
+    for out in filter(None, outputs):
+        if out.resolve() in (Path(given).resolve() for given in inputs):
+            raise InputError(f"Writing {out} would replace what is read. Give another name.")
 
 
 def analyst_name(given: str) -> str:

@@ -26,6 +26,7 @@ def predict(
     from privdl.protocols import Model
     from privdl.sites.intake import read
 
+    options.spare([model_file, file], out)
     model = Model.read(model_file)
     names = model.hypothesis.columns or model.table.features[:1]
     parsed, intake = read(file, model.table, names, options.dialect(separator, decimal, encoding))

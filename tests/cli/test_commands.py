@@ -42,7 +42,9 @@ def test_a_refusal_exits_3_and_leaves_nothing(run, files):
         ("train north --epsilon 0.1 --out absent/model.json", "Cannot write"),
         ("train north --epsilon 0.1 --out m.json --protocol magic", "boosting"),
         ("train north --epsilon 0.1 --out m.json --set depht=3", "depht: unknown key"),
+        ("train north --epsilon 0.1 --out north/ledger.sqlite", "own file"),
         ("predict rows.csv rows.csv", "not a model"),
+        ("predict m.json rows.csv --out ./rows.csv", "would replace"),
         ("site update north --data schema.toml", "no header"),
     ],
 )
