@@ -53,7 +53,9 @@ class _BoundedScore:
         self.faintness = min(max(TUNING.faint / pooled, 1), 5)
         self.reach = min(max(TUNING.reach * pooled**0.25, 1.0), TUNING.widest)
         room = min(max(TUNING.row_bound * pooled**TUNING.row_bound_growth, 0.5), TUNING.widest)
-        self.bound = room * typical * self.envelope(beta, self.reach)
+        # Where noise hardly matters, the plain bound of 1 spares the sites a second predictor.
+        self.flat = problem.family.bounded and noise < math.sqrt(problem.rows)
+        self.bound = room * typical * (1.0 if self.flat else self.envelope(beta, self.reach))
         # A site keeps a row's bin from step to step, so the lengths are worked out once.
         edges = (typical * _LENGTHS).tolist()
         allowed = (*(self.bound / edge for edge in edges), self.bound / edges[-1], 0.0)
@@ -82,6 +84,8 @@ class _BoundedScore:
         return float(np.mean(weights * problem.slopes(beta))) + 1e-150
 
     def _weight(self, eta: Scalar, allowance: Scalar) -> Scalar:
+        if self.flat:
+            return Clip(allowance, 0, 1)
         envelope = self.problem.family.envelope(eta, self.reach)
         return Clip(times(allowance, Apply("reciprocal", envelope)), 0, 1)
 
@@ -108,7 +112,11 @@ def descend(
     shape = design.moments + TUNING.ridge * np.eye(design.size)
     beta, prior, noise = start, problem.prior, 0.0
     gradients: list[_Gradient] = []
-    for part in shares.tolist():
+    parts, calm = shares.tolist(), 0
+    while parts:
+        if calm == 2:  # Only noise moves the fit now, and one large share has the least.
+            parts = [math.fsum(parts) + check * (len(parts) - 1)]
+        part = parts.pop(0)
         total, sd = design.ask(plan, score.query(beta), part)
         gradients.append(_Gradient(beta, total[0] / problem.rows, (sd / problem.rows) ** 2))
         slope = score.slope(beta)
@@ -120,6 +128,8 @@ def descend(
         )
         move = start + shift - beta
         limit = max(family.unit, design.rms(beta - problem.start) / 2)
+        small = min(TUNING.settled * math.sqrt(noise / peers), TUNING.settled_size * family.unit)
+        calm = calm + 1 if design.rms(move) < small else 0
         excess = overshoot(plan, problem, beta, move, shape, check)
         beta = beta + move / max(excess, design.rms(move) / limit)
     if recentre:

@@ -16,6 +16,8 @@ from privdl.protocols.regression.survey import is_exact, survey
 from privdl.protocols.regression.tuning import TUNING
 from privdl.queries import Plan, Schema
 
+_UNSETTLED = "The fit did not settle: some terms may predict the target perfectly."
+
 
 class Regression(Protocol):
     """What the regression protocols share. `family` defaults from the target's type."""
@@ -50,16 +52,15 @@ class GLM(Regression):
 
     def learn(self, plan: Plan) -> Hypothesis:
         problem = self.surveyed(plan, full_rank=self.intervals)
+        notes: list[str] = []
         if is_exact(plan):
             solution = solve_exactly(plan, problem, problem.start, plan.left / 2)
-            if not solution.converged:
-                note = "The fit did not settle: some terms may predict the target perfectly."
-                return hypothesis(problem, solution.beta, notes=[note])
+            notes += [] if solution.converged else [_UNSETTLED]
             if not self.intervals:
-                return hypothesis(problem, solution.beta)
+                return hypothesis(problem, solution.beta, notes=notes)
             found = exact_intervals(plan, problem, solution.beta)
         elif self.intervals:
             found = noisy_intervals(plan, problem)
         else:
             return hypothesis(problem, descend(plan, problem, problem.start, plan.left).beta)
-        return hypothesis(problem, found.beta, found.errors, [found.note])
+        return hypothesis(problem, found.beta, found.errors, [*notes, found.note])

@@ -23,6 +23,7 @@ from privdl.queries.answers import margin
 from privdl.queries.expressions import Floats
 
 _CONFIDENCE = 0.95
+_FLAT = 1e-8  # Of a typical curvature: a term repeats others, or separates the classes.
 _SIZES = 2 ** (np.arange(-4, 21) / 2)  # Edges of bins of a row's length, over a typical length.
 _TOO_NOISY = (
     "No intervals: the noise hides how the terms vary together, so none could be trusted. "
@@ -43,17 +44,28 @@ def exact_intervals(plan: Plan, problem: Problem, beta: Floats) -> Inference:
     """At the maximum likelihood estimate. `classical_se` trusts the family's own variance."""
     part, score, size = plan.left / 3, problem.score(beta), problem.design.size
     curvature, _ = problem.curvature(plan, beta, None, part)
-    if problem.rows <= size or np.linalg.matrix_rank(curvature, rtol=1e-10) < size:
-        return Inference(beta, note="No intervals: a term repeats others, or rows are too few.")
-    inverse = np.linalg.inv(curvature)
+    values, vectors = np.linalg.eigh(curvature)
+    firm = values > _FLAT * problem.rows * problem.slopes(problem.start).mean()
+    lines = {
+        i: line
+        for i, line in _measured(problem).items()
+        if np.linalg.norm(line @ vectors[:, ~firm]) < 1e-4 * np.linalg.norm(line)
+    }
+    if problem.rows <= size or not lines:
+        return Inference(beta, note="No intervals: the rows do not determine the coefficients.")
+    inverse = vectors[:, firm] / values[firm] @ vectors[:, firm].T
     sandwich = inverse @ problem.outer(plan, times(score, score), None, part)[0] @ inverse
     if problem.family.name == "linear":
-        inverse *= plan.ask(Sum((times(score, score),)), part).values[0] / (problem.rows - size)
+        inverse *= plan.ask(Sum((times(score, score),)), part).values[0] / (
+            problem.rows - firm.sum()
+        )
     errors = {}
-    for i, line in _measured(problem).items():
+    for i, line in lines.items():
         errors[i] = _line(float(line @ beta), abs(float(line @ sandwich @ line)), [])
         errors[i]["classical_se"] = math.sqrt(abs(float(line @ inverse @ line)))
-    return Inference(beta, errors)
+    if firm.all():
+        return Inference(beta, errors)
+    return Inference(beta, errors, f"{Inference.note} A term that the rows leave open has none.")
 
 
 def noisy_intervals(plan: Plan, problem: Problem) -> Inference:
@@ -65,12 +77,16 @@ def noisy_intervals(plan: Plan, problem: Problem) -> Inference:
         return Inference(descend(plan, problem, start, plan.left).beta, note=_TOO_NOISY)
 
     lengths = problem.lengths(plan.norm)
-    foreseen = design.sd(plan, float(np.mean(lengths**2)), whole * TUNING.curvature, design.size)
-    if problem.rows * np.linalg.eigvalsh(design.moments)[0] < least * foreseen:
+    unit_noise = least * design.sd(plan, 1.0, whole * TUNING.curvature, design.size)
+    # The bound on a row's z·z′ at which the noise would hide the least eigenvalue.
+    hiding = problem.rows * float(np.linalg.eigvalsh(design.moments)[0]) / unit_noise
+    if hiding < np.mean(lengths**2):
         return without_intervals(problem.start)
 
     pilot = descend(plan, problem, problem.start, whole * TUNING.pilot).beta
-    bound, outer_bound = _bounds(plan, problem, pilot, whole * TUNING.tails)
+    bound, most_rows, all_rows = _bounds(plan, problem, pilot, whole * TUNING.tails)
+    affordable = TUNING.curvature_blur * hiding * float(problem.slopes(pilot).mean())
+    outer_bound = min(max(affordable, most_rows), all_rows)
     curvature, blur = problem.curvature(plan, pilot, outer_bound, whole * TUNING.curvature)
     if np.linalg.eigvalsh(curvature)[0] < least * blur:
         return without_intervals(pilot)
@@ -98,8 +114,8 @@ def _measured(problem: Problem) -> dict[int, Floats]:
     return {i: c.weights for i, c in enumerate(problem.design.contrasts()) if c.measured}
 
 
-def _bounds(plan: Plan, problem: Problem, beta: Floats, share: float) -> tuple[float, float]:
-    """Bounds for a row's gradient, which must cut next to nothing, and for its curvature."""
+def _bounds(plan: Plan, problem: Problem, beta: Floats, share: float) -> tuple[float, ...]:
+    """A bound that spares nearly every row's gradient, then most rows' curvature, then all."""
     design, family = problem.design, problem.family
     length, lengths = design.length(plan.norm), problem.lengths(plan.norm)
     slope = family.slope(design.predictor(beta))
@@ -116,7 +132,8 @@ def _bounds(plan: Plan, problem: Problem, beta: Floats, share: float) -> tuple[f
         bound = TUNING.tail_room * _last_seen(counts, edges, 0)
     edges = _SIZES * np.mean(problem.slopes(beta) * lengths**2)
     counts = histogram(times(slope, length, length), edges, 0.25)
-    return bound, TUNING.curvature_room * _last_seen(counts, edges, problem.rows / 100)
+    most, every = (_last_seen(counts, edges, few) for few in (problem.rows / 16, 0))
+    return bound, TUNING.curvature_room * most, TUNING.curvature_room * every
 
 
 def _last_seen(counts: Answer, edges: Floats, few: float) -> float:

@@ -6,6 +6,7 @@ All start from the same local fits, and differ in what the centre makes of them.
 import json
 import math
 from dataclasses import replace
+from os import PathLike
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -43,6 +44,8 @@ def _decoded(law: Any) -> Any:
 
 
 def _public(table: Any) -> Any:
+    if isinstance(table, str | PathLike):
+        raise ValueError("give the table as a DataFrame, in Python; on the command line, set law")
     return table if table is None or isinstance(table, PublicTable) else PublicTable(table)
 
 

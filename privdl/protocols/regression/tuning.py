@@ -23,6 +23,8 @@ class Tuning:
     # Noisy descent. `signal` is the rows over the noise of one gradient at the whole share.
     rare: float = 0.02  # Added to an indicator's variance before it is scaled.
     steps: ByNorm = (2.2, 8.0)  # Times signal^0.4 · (terms / 16)^0.25, for 8 terms or more.
+    settled: float = 3.0  # Steps end after two moves within so many deviations of noise...
+    settled_size: float = 0.02  # ...and below this, in family units.
     most_steps: int = 20
     most_steps_quiet: int = 80  # Where the noise is far below the sampling error.
     row_bound: float = 0.5  # Times signal^row_bound_growth, in typical rows.
@@ -48,6 +50,7 @@ class Tuning:
     tail_room: float = 6.5  # The bound, over the longest rows that are seen.
     bounded_room: float = 1.25  # The same where only the features can make a row long.
     curvature_room: float = 2.0  # The same for the curvature, whose cut need only be small.
+    curvature_blur: float = 0.05  # Noise that a wider cut may bring, over the least eigenvalue.
     step_error: float = 0.3  # The part of the Newton step that the cut and the bend may falsify.
     cut_error: float = 0.5  # What is cut from a skewed score, in deviations of the noise.
     curvature_noise: float = 1.5  # Times √terms · sd: the least eigenvalue that gives intervals.
@@ -56,7 +59,7 @@ class Tuning:
     count: float = 0.05  # The share that gives a site its row count.
     radius: float = 10.0  # The parameter space: the root mean square of eta, in family units.
     spectral: float = 0.4  # The share of phase retrieval's start.
-    noise_allowance: float = 2.0  # Times the noise variance that a local fit reports.
+    noise_allowance: float = 3.0  # Times the noise variance that a local fit reports.
 
 
 TUNING = Tuning()

@@ -60,7 +60,9 @@ def test_a_repeated_column_shares_its_coefficient_and_has_no_interval(simulate, 
     for site in (ExactSite(rows, schema), SimulatedSite(rows, schema, Budget(2), seed=0)):
         model = GLM(intervals=True).fit(site, 2)
         assert column(model)[[1, 3]].sum() == pytest.approx(BETA[0], abs=0.1)
-        assert "No intervals" in str(model) and "std err" not in str(model)
+        lines = model.hypothesis.details["coefficients"]
+        assert "low" not in lines[1] | lines[3]
+        assert ("low" in lines[2]) == isinstance(site, ExactSite)
 
 
 def test_a_missing_number_has_its_own_term_and_a_missing_target_is_left_out(simulate, column):
@@ -71,6 +73,12 @@ def test_a_missing_number_has_its_own_term_and_a_missing_target_is_left_out(simu
     found = dict(zip(column(model, "term"), column(model), strict=True))
     assert found["x2[missing]"] == pytest.approx(3, abs=0.2)
     assert column(model) == pytest.approx(column(GLM().fit(ExactSite(rows[:1500], schema), 1)))
+
+
+def test_steps_end_early_once_only_noise_moves_the_fit(simulate, column):
+    rows, schema = simulate("logistic", 4000, BETA)
+    model, exact = private(rows, schema, 1000), GLM().fit(ExactSite(rows, schema), 1)
+    assert model.rounds < 20 and column(model) == pytest.approx(column(exact), abs=0.005)
 
 
 def test_a_thousand_categories(simulate):
@@ -87,6 +95,7 @@ def test_separable_classes_are_fitted_and_flagged(simulate):
     rows["y"] = (rows.x0 > 0) * 1
     model = GLM(intervals=True).fit(ExactSite(rows, schema), 1)
     assert (model.predict(rows) == rows.y).all() and "did not settle" in str(model)
+    assert "No intervals" in str(model)
 
 
 NUMBER, BINARY = {"range": [-1, 1]}, {"categories": [0, 1]}

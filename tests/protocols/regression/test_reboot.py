@@ -99,6 +99,7 @@ def test_more_rounds_of_one_local_step_come_closer(protocol, simulate, column):
         ({"law": "{"}, "law"),
         ({"law": LAW, "public": {"x0": [0]}}, "not both"),
         ({"public": {"x0": [0]}}, "x1"),
+        ({"public": "rows.csv"}, "DataFrame"),
         ({"family": "phase"}, "needs numbers"),
         ({"rounds": 0}, "rounds"),
     ],
