@@ -9,6 +9,7 @@ FOLDER has a folder for each table, with schema.toml, train.csv.gz and test.csv.
 """
 
 import argparse
+import itertools
 import math
 from pathlib import Path
 
@@ -114,18 +115,18 @@ def planted_rules(options):
 
 def notions(options):
     """Five literals and a million rows. One table a notion, and new noise in each run."""
-    heading("privacy", "bits", "median error", "runs within 0.05")
-    for privacy, budget, bits in [
-        (Local(entity="row"), Budget(1), 20),
-        (Distributional(), Budget(2, 1e-3), 10),
-    ]:
-        data = planted.conjunction(1_000_000, bits, seed=100, test_rows=3000)
+    heading("privacy", "bits", "other bits", "mean error", "runs within 0.05")
+    cases = [(Local(entity="row"), Budget(1), 20), (Distributional(), Budget(2, 1e-3), 10)]
+    for (privacy, budget, bits), lopsided in itertools.product(cases, (False, True)):
+        data = planted.conjunction(1_000_000, bits, lopsided=lopsided, seed=100, test_rows=3000)
         tables = [PrivateTable.of(data.sites[0], data.schema)]
         errors = [
             data.error(fit("conjunction", tables, data.schema, budget, seed, privacy))
             for seed in range(100, 100 + options.runs)
         ]
-        line(f"{privacy.notion}, {budget}", bits, f"{np.median(errors):.3f}", within(errors, 0.05))
+        terms = f"{privacy.notion}, ({float(budget.epsilon):g}, {float(budget.delta):g})"
+        others = "lopsided" if lopsided else "fair"
+        line(terms, bits, others, f"{np.mean(errors):.3f}", within(errors, 0.05))
 
 
 def within(errors, goal):

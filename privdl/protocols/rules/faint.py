@@ -14,12 +14,16 @@ from privdl.protocols.rules.conditions import Axis, Condition
 from privdl.protocols.rules.screening import contrast
 from privdl.protocols.rules.survey import label_cells
 from privdl.protocols.targets import binary_label
-from privdl.queries import Between, Lookup, Plan, Sum, Table
+from privdl.queries import Between, Counts, Lookup, Plan, Sum, Table
 from privdl.queries.expressions import Floats
 
 
 @dataclass(frozen=True)
 class Tuning:
+    faint: float = 400  # Rows for each sd of one count, below which reviews see too little.
+    dim: float = 1200  # Up to this a vote still beats them,
+    most_bits: int = 40  # unless it is divided among more bits than this,
+    least_rate: float = 0.35  # or the class is so rare that the other outvotes it.
     look_share: float = 0.53
     suspect: float = 0.1  # The least mean of a bit over the class, as ±1, that gets a vote.
     fixed: float = 0.75  # A mean above this speaks for a literal, and one below it against,
@@ -28,6 +32,15 @@ class Tuning:
 
 
 TUNING = Tuning()
+
+
+def is_faint(plan: Plan, axes: Sequence[Axis], rows: float, rate: float) -> bool:
+    """Whether this method should be used, where `rate` of the rows are in the class."""
+    suited = len(axes) <= TUNING.most_bits and rate >= TUNING.least_rate
+    most = (TUNING.dim if suited else TUNING.faint) * plan.sd(
+        Counts((label_cells(plan.schema),)), 1
+    )
+    return rows < most and all(axis.is_bit for axis in axes)
 
 
 def fixed_bits(plan: Plan, axes: Sequence[Axis], label: int, size: float) -> list[Condition]:
@@ -45,7 +58,8 @@ def fixed_bits(plan: Plan, axes: Sequence[Axis], label: int, size: float) -> lis
     )
     side = Lookup(label_cells(plan.schema), (2 * label - 1, 1 - 2 * label, 0))
     votes = plan.ask(Sum((side,), features, bound=1), plan.left)
-    looks = (means[suspects] - TUNING.fixed) * size / sd
+    # A look never suffices alone: a bit that is the same in all rows looks fixed too.
+    looks = np.minimum((means[suspects] - TUNING.fixed) * size / sd, 1)
     evidence = votes.values / votes.sd + TUNING.look_weight * looks
     return [literals[i] for i in np.argsort(-evidence) if evidence[i] > TUNING.accept]
 

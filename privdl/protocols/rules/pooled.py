@@ -13,7 +13,7 @@ from pydantic import Field
 from privdl.protocols.model import Hypothesis
 from privdl.protocols.protocol import Protocol
 from privdl.protocols.rules.conditions import Axis, Condition
-from privdl.protocols.rules.faint import fixed_bits
+from privdl.protocols.rules.faint import fixed_bits, is_faint
 from privdl.protocols.rules.hypotheses import NOMINAL, all_of, chance, conjunction, exits
 from privdl.protocols.rules.screening import screen
 from privdl.protocols.rules.survey import class_sizes, cut_columns, label_cells, public_rows, signal
@@ -33,7 +33,6 @@ class Tuning:
     accept_last: float = 3.0  # Higher, as no later review can undo it.
     reject: float = 1.0
     leads: int = 20
-    faint: float = 400  # Rows for each sd of one count, below which reviews see too little.
 
 
 TUNING = Tuning()
@@ -56,8 +55,7 @@ class Conjunction(Protocol):
         everyone = class_sizes(plan, TUNING.class_share)[0][self._classes]
         axes = cut_columns(plan, everyone.sum())
         rows, prior = public_rows(plan) or everyone.sum(), everyone[1] / everyone.sum()
-        sd = plan.sd(Counts((label_cells(plan.schema),)), 1)
-        if rows < TUNING.faint * sd and all(axis.is_bit for axis in axes):
+        if is_faint(plan, axes, rows, prior):
             return self._learn_faint(plan, axes, rows, prior)
         passes = 1 + int(np.searchsorted(TUNING.passes, signal(plan, everyone.sum())))
         reviewing = max(TUNING.review_weight / (TUNING.review_weight + len(axes)), TUNING.reviewing)
