@@ -30,7 +30,7 @@ class Tuning:
     exit_share: float = 0.05
     first_share: float = 0.42  # Of the rest, at least, for the first count, of all columns.
     rounds: float = 0.3  # Times the root of the signal.
-    width: float = 400  # The signal at which a round counts as many columns as there are rounds.
+    width: float = 1200  # The signal at which the recounts add up to one of every column.
     haste: float = 2.0  # A recount gets this many times the mean share of those after it.
     least_width: int = 3
     purity: tuple[float, float] = (2.0, 0.0)  # From the first rule to the last: see `best`.
