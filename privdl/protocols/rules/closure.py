@@ -21,7 +21,7 @@ from privdl.protocols.targets import binary_label
 from privdl.queries import Between, Counts, Plan, Schema, SiteHalf
 from privdl.queries.meter import pack, unpack
 
-FALSE_ALARM = 0.01  # The chance that noise makes one empty cell of a column look occupied.
+FALSE_ALARM = 0.01  # At most: the chance that noise makes an empty cell of a column look occupied.
 Integers = NDArray[np.int64]
 Digits = Annotated[int, Field(ge=1, le=6)]
 _MESSAGE = TypeAdapter(tuple[Literal[0, 1], Digits])
@@ -94,11 +94,11 @@ def smallest_hypothesis(plan: Plan, message: Any) -> str:
     share = max(0.5, len(axes) / (len(axes) + (digits - 1) * len(scales)))
     answer = plan.ask(Counts(tuple(axis.cells for axis in axes), positive), share)
     rows = np.average([p.sum() for p in answer.parts()], weights=1 / np.array(answer.widths))
+    # One false alarm at one site costs a literal, so where rows are plenty the bar is raised.
+    alarm = np.clip((2 * answer.sd / max(rows, 1)) ** 2, 1e-12, FALSE_ALARM)
     found, ranges = {}, {}
     for axis, counts in zip(axes, answer.parts(), strict=True):
-        found[axis.column] = seen = (
-            counts > tail(plan, FALSE_ALARM / (axis.size - 2 or 1)) * answer.sd
-        )
+        found[axis.column] = seen = counts > tail(plan, alarm / (axis.size - 2 or 1)) * answer.sd
         if axis.column in scales and (cells := np.flatnonzero(seen[:-1])).size:
             ranges[axis.column] = int(cells[0]) * step, int(cells[-1] + 1) * step
     for level in range(digits - 1 if ranges else 0, 0, -1):

@@ -48,6 +48,12 @@ def test_a_site_without_positives_does_not_widen_a_private_conjunction():
     assert data.error(rules.OneRoundConjunction().fit(noisy(data), 1)) == 0
 
 
+def test_false_alarms_do_not_add_up_over_many_large_sites():
+    """By chance this fails about 1 time in 100; with a fixed bar, 7 in 10."""
+    data = planted.conjunction(120_000, 10, 8, sites=16, test_rows=1000)
+    assert data.error(rules.OneRoundConjunction().fit(noisy(data), 1)) == 0
+
+
 def test_a_box_holds_every_positive_in_two_values_a_side():
     data = planted.box(20_000, 3, sites=2, skew=0.5)
     model = rules.Box().fit(exact(data), 1)
