@@ -57,6 +57,12 @@ def test_wide_ranges_and_copied_columns_cost_little():
     assert error(fitted(BoostingClassifier(epsilon=4, delta=1e-6), rows, **wide), rows) < 0.04
 
 
+def test_a_rare_class_keeps_its_rate():
+    rows = ROWS.assign(y=(np.random.default_rng(1).logistic(size=len(ROWS)) < TRUTH - 4.5) * 1)
+    model = fitted(BoostingClassifier(epsilon=0.6, delta=1e-6), rows)
+    assert model.predict_proba(rows)[:, 1].mean() == pytest.approx(rows.y.mean(), rel=0.25)
+
+
 def test_sites_may_differ_in_size_labels_and_budget():
     schema = Schema.of(COLUMNS, "y")
     parts = ROWS[ROWS.y == 1], ROWS[ROWS.y == 0][:500], ROWS[ROWS.y == 0][500:], ROWS[:0]

@@ -130,7 +130,7 @@ def _boost(plan: Plan, outcome: Outcome, schedule: Schedule, terms: list[Term]) 
     # Both clipping and confident predictions flatten the likelihood.
     explained = TUNING.flatten * energies.sum() / overlap / len(outcome.means)
     curvatures = outcome.rows * outcome.variances * TUNING.curvature / np.sqrt(1 + explained)
-    bound = schedule.clip * float(np.linalg.norm(np.sqrt(outcome.variances), plan.norm))
+    bound = schedule.clip * outcome.typical_residual(plan.norm)
     sd = plan.sd(Sum((Constant(bound),)), share)
     sizes = _water_fill(terms, sd / np.sqrt(rounds) / curvatures.mean(), plan.norm)
     terms = [

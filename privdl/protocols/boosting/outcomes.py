@@ -58,6 +58,15 @@ class Outcome(ABC):
         """Each output's best constant score."""
         return np.log(self.means / (1 - self.means))
 
+    def typical_residual(self, norm: int) -> float:
+        """The usual length of a row's residuals, but not far below that in a rare class.
+
+        Those rows hold the signal: a shorter bound would cut it as much as the noise, and bias it.
+        """
+        total = float(self.variances.sum())
+        usual = 2 * total if norm == 1 else total**0.5
+        return max(usual, TUNING.rare * (1 - 3 * float(self.variances.max())))
+
     @abstractmethod
     def tally(
         self, plan: Plan, partitions: Sequence[Cells], share: float

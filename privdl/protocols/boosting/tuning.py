@@ -23,6 +23,7 @@ class Tuning:
     rounds: tuple[float, float] = (1.6, 8)
     bins: tuple[float, float] = (18, 24)
     clip: float = 0.92  # A row's bound, in units of a typical residual.
+    rare: float = 0.8  # The least that a typical residual is taken to be, as a class gets rare.
     window: float = 0.8  # The survey clips a numeric target's output here, which is 1.6 sds.
     most_rounds: int = 14
     most_bins: int = 80
