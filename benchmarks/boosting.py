@@ -1,6 +1,6 @@
 """Boosting's accuracy against its peers'.
 
-    python benchmarks/boosting.py DATA_DIR BASELINES.csv [--runs 30] [--only PART]
+    python benchmarks/boosting.py DATA_DIR BASELINES.csv [--runs 30] [--only PART] [--match TEXT]
 
 DATA_DIR has a folder for each table. BASELINES.csv holds the peers' figures on the same splits.
 Noise is simulated and seeded. Exits 1 if a target is missed.
@@ -15,11 +15,12 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from privdl import Budget, Schema, SimulatedSite
-from privdl.protocols.boosting import Boosting
+from privdl.protocols.boosting import AdaBoost, Boosting
 from privdl.sites.table import PrivateTable
 
 BINARY = ("adult", "crash", "flchain", "insurance", "mushroom")
 HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
+PARTS = ("quarter", "laplace", "rmse", "ample", "heart", "protocols")
 EPSILONS = (0.25, 0.5, 1, 2)
 
 
@@ -55,11 +56,21 @@ def duplicated(schema, frames):
     return schema.columns | {"copy": schema[name]}
 
 
-def measure(parts, test, epsilon, delta, seed, protocol=None):
+def fit(protocol, parts, epsilon, delta, seed):
+    budget = Budget(epsilon, delta)
+    sites = [SimulatedSite(p, p.schema, budget, seed=[seed, i]) for i, p in enumerate(parts)]
+    return protocol.fit(sites, epsilon, delta)
+
+
+def deal(train, sites, seed):
+    return map(
+        train.take, np.array_split(np.random.default_rng(seed).permutation(train.size), sites)
+    )
+
+
+def measure(parts, test, epsilon, delta, seed):
     """AUC, or RMSE, of one fit on a site for each part."""
-    schema, budget = test.schema, Budget(epsilon, delta)
-    sites = [SimulatedSite(p, schema, budget, seed=[seed, i]) for i, p in enumerate(parts)]
-    model = (protocol or Boosting()).fit(sites, epsilon, delta)
+    schema, model = test.schema, fit(Boosting(), parts, epsilon, delta, seed)
     expected = model.hypothesis.expected(schema, test.columns, test.size)
     truth = test.columns[schema.target]
     if model.classes:
@@ -67,11 +78,26 @@ def measure(parts, test, epsilon, delta, seed, protocol=None):
     return np.sqrt(np.mean((truth - expected) ** 2))
 
 
-def dealt(tables, sites, epsilon, delta, runs, protocol=None):
+def dealt(tables, sites, epsilon, delta, runs):
     train, test = tables
     for run in range(runs):
-        parts = np.array_split(np.random.default_rng(run).permutation(train.size), sites)
-        yield measure(map(train.take, parts), test, epsilon, delta, run, protocol)
+        yield measure(deal(train, sites, run), test, epsilon, delta, run)
+
+
+def protocols(tables, runs):
+    """Both protocols at epsilon 1 on five sites: accuracy, calibration and communication."""
+    train, test = tables
+    truth = test.columns[test.schema.target]
+    for protocol, delta in ((p, delta) for p in (Boosting(), AdaBoost()) for delta in (0, 1e-6)):
+        lines = []
+        for run in range(runs):
+            model = fit(protocol, deal(train, 5, run), 1, delta, run)
+            chances = model.hypothesis.expected(test.schema, test.columns, test.size)[:, 1]
+            gaps = np.bincount((10 * chances).astype(int), truth - chances)
+            auc, error = roc_auc_score(truth, chances), abs(gaps).sum() / test.size
+            lines.append((auc, error, model.rounds, model.bits / 8e3 / 5))
+        figures = "AUC {:.4f}, calibration error {:.3f}, {:.0f} rounds, {:.0f} kB a site"
+        print(f"{protocol.name}, delta {delta:g}:", figures.format(*np.mean(lines, 0)), flush=True)
 
 
 def hospitals(folder, runs):
@@ -120,11 +146,12 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("baselines", type=Path)
     parser.add_argument("--runs", type=int, default=30)
-    parser.add_argument("--only", choices=["quarter", "laplace", "rmse", "ample", "heart"])
+    parser.add_argument("--only", choices=PARTS)
+    parser.add_argument("--match", default="", help="Only the cases whose label holds this.")
     args = parser.parse_args()
     missed = 0
     for part, label, target, results in cases(args.data, args.baselines, args.runs):
-        if args.only in (None, part):
+        if args.only in (None, part) and args.match in label:
             values = np.array(list(results))
             margin = (values.mean() - target) * (-1 if part == "rmse" else 1)
             missed += margin < 0
@@ -133,6 +160,8 @@ def main():
                 f"  target {target:.4f}  {margin:+.4f}  {'met' if margin >= 0 else 'MISSED'}",
                 flush=True,
             )
+    if args.only in (None, "protocols") and args.match in "adult":
+        protocols(load(args.data / "adult"), args.runs)
     sys.exit(1 if missed else 0)
 
 

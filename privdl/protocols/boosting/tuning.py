@@ -32,8 +32,22 @@ class Tuning:
     trend: float = 0.6  # The variance of a numeric column's slope,
     wander: float = 0.1  # of its departure from a line,
     spike: float = 0.02  # and of each bin's departure from its neighbours.
-    scales: tuple[float, ...] = (0.002, 0.06, 0.3, 1, 3, 12)  # The whole is scaled by one of these.
-    imagined: tuple[float, ...] = (0.3, 0.7, 0.7, 0.7, 0.6, 0.1)  # Columns of each scale, a priori.
+    scales: tuple[float, ...] = (
+        0.002,
+        0.06,
+        0.3,
+        0.8,
+        2,
+        12,
+    )  # The whole is scaled by one of these.
+    imagined: tuple[float, ...] = (
+        0.2,
+        0.7,
+        1.1,
+        1.1,
+        0.6,
+        0.07,
+    )  # Columns of each scale, a priori.
     hidden: float = 0.25  # The most mass that is spread over cells in case noise hides it.
     moment: tuple[float, float, float] = (0.8, 0.7, 0.03)  # Of the guess, its doubt and the prior.
     widest: int = 200  # Cells in a column, beyond which it gets one direction for each output.
@@ -74,7 +88,8 @@ class Schedule:
 
     @property
     def survey_share(self) -> float:
-        return min(0.7, TUNING.survey_share[self.kind] * self.signal**-0.15)
+        fade = self.signal ** (-0.15 if self.signal > 1 else -0.42)
+        return min(0.68, TUNING.survey_share[self.kind] * fade)
 
     @property
     def bins(self) -> int:
