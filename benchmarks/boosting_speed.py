@@ -4,6 +4,7 @@
 
 Rows are resampled from Adult; 0 is Adult itself. It needs interpret-core. Times are CPU seconds on
 one core, the least of a few runs, at (1, 1e-6). Memory is the rise of the peak resident size.
+Two generated tables follow, for boosting alone.
 """
 
 import argparse
@@ -37,11 +38,28 @@ def peer(frame, schema):
 
 def seconds(fit, frame, schema):
     times = []
-    for _ in range(5 if len(frame) < 100_000 else 1):
+    for _ in range(5 if frame.size < 1_000_000 else 1):
         start = time.process_time()
         fit(frame, schema)
         times.append(time.process_time() - start)
     return min(times)
+
+
+def generated():
+    """A table of many columns, and one of many categories."""
+    rng = np.random.default_rng(0)
+    for label, cells, spec in (
+        ("500 numeric columns", rng.normal(size=(50_000, 500)), {"range": [-4, 4]}),
+        (
+            "10 columns of 1,000 categories",
+            rng.integers(0, 1000, (100_000, 10)),
+            {"categories": [*range(1000)]},
+        ),
+    ):
+        frame = pd.DataFrame(cells).add_prefix("x")
+        columns = dict.fromkeys(frame, spec) | {"y": {"categories": [0, 1]}}
+        labels = rng.logistic(size=len(cells)) < np.sin(cells[:, :3]).sum(axis=1)
+        yield label, frame.assign(y=labels.astype(int)), Schema.of(columns, "y")
 
 
 def peak():
@@ -61,11 +79,14 @@ def main():
         frame = adult.take(chosen).reset_index(drop=True) if rows else adult
         held = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
         taken = seconds(ours, frame, schema)
-        line = f"{len(frame):>12,} rows: {taken:.3f} s, at most {(peak() - held) / 1e9:.2f} GB more"
+        more = max(peak() - held, 0) / 1e9
+        line = f"{len(frame):>12,} rows: {taken:.3f} s, at most {more:.2f} GB more"
         if len(frame) <= PEER_ROWS:
             other = seconds(peer, frame, schema)
             line += f"; DP-EBM {other:.3f} s, {other / taken:.1f} times as long"
         print(line, flush=True)
+    for label, frame, schema in generated():
+        print(f"{len(frame):>12,} rows, {label}: {seconds(ours, frame, schema):.3f} s", flush=True)
 
 
 if __name__ == "__main__":

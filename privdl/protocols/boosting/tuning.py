@@ -60,7 +60,7 @@ class Tuning:
     flatten: float = 0.6  # and how it falls with the variance of the score.
     ridge: float = 0.5
     secant: float = 3  # A gradient is clear once its square is so many times its noise's.
-    miscalibration: tuple[float, float] = (0.4, 0.4)  # A priori sd of the offset and the slope,
+    miscalibration: tuple[float, float] = (0.25, 0.25)  # A priori sd of the offset and the slope,
     number_miscalibration: tuple[float, float] = (0.06, 0.18)  # and those for a numeric target.
     residual_bins: tuple[int, float] = (5, 2)  # How many, and the outer ones' centre in sds.
 
