@@ -110,6 +110,7 @@ def planted_rules(options):
             data = generate(rows, bits, seed=seed, test_rows=3000, **shape)
             errors.append(data.error(fit(name, data.sites, data.schema, Budget(1, delta), seed)))
         label = ", ".join(f"{key} {value}" for key, value in {"bits": bits, **shape}.items())
+        label = label.removesuffix(" True")
         line(name, label, f"{rows:,}", delta, f"{np.mean(errors):.3f}", goal, within(errors, goal))
 
 
