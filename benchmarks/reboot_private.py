@@ -1,6 +1,6 @@
 """Private ReBoot against private averaging of the same local fits, and against glm.
 
-python benchmarks/reboot_private.py DATA/TABLE [--runs 5]
+python benchmarks/reboot_private.py DATA/TABLE [--runs 6]
 
 Skewed sites differ in size and in their share of the positive class.
 """
@@ -42,7 +42,7 @@ def losses(parts, test, epsilon, rng):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", type=Path)
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=6)
     parser.add_argument("--sites", type=int, nargs="+", default=[5, 20, 100])
     parser.add_argument("--epsilons", type=float, nargs="+", default=[1, 10, 100])
     options, rng = parser.parse_args(), np.random.default_rng(0)

@@ -1,6 +1,6 @@
 """glm's test loss with Laplace noise, beside diffprivlib's at twice the epsilon.
 
-python benchmarks/regression.py DATA BASELINES.csv [--runs 20]
+python benchmarks/regression.py DATA BASELINES.csv [--runs 50]
 
 diffprivlib sizes its noise for replacing a row, which is worth about a factor of 2.
 """
@@ -46,7 +46,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("baselines", type=Path)
-    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--runs", type=int, default=50)
     options = parser.parse_args()
     peers = pd.read_csv(options.baselines).query("sites == 1 and metric == 'log_loss'")
     peers = peers[peers.method.str.startswith("diffprivlib_logistic")]

@@ -114,8 +114,6 @@ def descend(
     gradients: list[_Gradient] = []
     parts, calm = shares.tolist(), 0
     while parts:
-        if calm == 2:  # Only noise moves the fit now, and one large share has the least.
-            parts = [math.fsum(parts) + check * (len(parts) - 1)]
         part = parts.pop(0)
         total, sd = design.ask(plan, score.query(beta), part)
         gradients.append(_Gradient(beta, total[0] / problem.rows, (sd / problem.rows) ** 2))
@@ -132,9 +130,20 @@ def descend(
         calm = calm + 1 if design.rms(move) < small else 0
         excess = overshoot(plan, problem, beta, move, shape, check)
         beta = beta + move / max(excess, design.rms(move) / limit)
+        if calm == 2 and parts:  # Only noise moves the fit now, and one large share has the least.
+            parts = _fewer(parts, 1, check)
+        elif len(gradients) == 1 and steps is None:  # A short, straight way takes fewer steps.
+            way = min(design.rms(move) * math.sqrt(excess) / family.unit, 1)
+            parts = _fewer(parts, max(round(score.steps * way**0.4) - 1, 1), check)
     if recentre:
         beta = beta + design.constant(_clipping_bias(plan, score, beta, recentre, peers))
     return Fit(beta, noise)
+
+
+def _fewer(parts: list[float], count: int, check: float) -> list[float]:
+    """The last `count` shares, grown by those of the other steps and of their checks."""
+    total = math.fsum(parts) + check * (len(parts) - count)
+    return [part * total / math.fsum(parts[-count:]) for part in parts[-count:]]
 
 
 def _learn(curvature: Floats, before: _Gradient, after: _Gradient) -> Floats:

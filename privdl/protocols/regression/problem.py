@@ -60,7 +60,9 @@ class Problem:
     @property
     def prior(self) -> float:
         """The variance of a coefficient, before any answer."""
-        return min(TUNING.prior**2, TUNING.prior_total**2 / self.design.size) * self.family.unit**2
+        size = TUNING.prior * self.family.unit
+        size *= 1 if self.family.bounded else TUNING.prior_unbounded
+        return size**2 * min(1, TUNING.prior_terms / self.design.size)
 
     def lengths(self, norm: int) -> Floats:
         return np.maximum(np.linalg.norm(self.stand_ins, norm, axis=1), 0.1)

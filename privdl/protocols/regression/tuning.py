@@ -34,7 +34,8 @@ class Tuning:
     ridge: float = 0.05  # Added to the guess that columns are independent.
     distrust: float = 0.7  # The relative error of the curvature, which discounts old gradients.
     prior: float = 0.3  # A standardised coefficient's size, before any answer.
-    prior_total: float = 1.5  # The most that the norm of them all is guessed to be.
+    prior_terms: int = 80  # More terms than this share what so many would have.
+    prior_unbounded: float = 0.6  # Of the prior, where the outcome's own spread limits eta.
     checks: float = 0.08  # The most that checking the length of moves may take.
     check_noise: float = 0.03  # What that check aims for, on a mean from 0 to 1.
     recentre: float = 0.1  # The share that removes clipping's bias from the intercept.
