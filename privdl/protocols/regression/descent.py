@@ -109,7 +109,7 @@ def descend(
     shares = np.sqrt(np.arange(steps or score.steps) + 1)
     check = share_of_check(plan, problem, TUNING.checks * share / len(shares))
     shares *= (share - recentre - check * len(shares)) / shares.sum()
-    shape = design.moments + TUNING.ridge * np.eye(design.size)
+    shape = design.moments + TUNING.ridge[family.bounded] * np.eye(design.size)
     beta, prior, noise = start, problem.prior, 0.0
     gradients: list[_Gradient] = []
     parts, calm = shares.tolist(), 0
@@ -121,11 +121,16 @@ def descend(
         if len(gradients) > 1:
             shape = _learn(shape * slope, *gradients[-2:]) / slope
         pull, variance = _combine(gradients, shape * slope, start)
+        # Priors have long tails: a coefficient that has shown itself large is shrunk less.
+        spread = (TUNING.tails_freedom + (beta - start) ** 2 / prior) / (TUNING.tails_freedom + 1)
+        widths = np.sqrt(spread) if len(gradients) > 1 else np.ones(design.size)
         shift, prior, noise = _posterior(
-            problem, shape, pull / slope, variance / slope**2, prior, peers
+            problem, shape, pull / slope, variance / slope**2, prior, widths, peers
         )
         move = start + shift - beta
-        limit = max(family.unit, design.rms(beta - problem.start) / 2)
+        limit = max(
+            TUNING.longest_move[family.bounded] * family.unit, design.rms(beta - problem.start) / 2
+        )
         small = min(TUNING.settled * math.sqrt(noise / peers), TUNING.settled_size * family.unit)
         calm = calm + 1 if design.rms(move) < small else 0
         excess = overshoot(plan, problem, beta, move, shape, check)
@@ -167,11 +172,17 @@ def _combine(gradients: list[_Gradient], curvature: Floats, start: Floats) -> tu
 
 
 def _posterior(
-    problem: Problem, shape: Floats, pull: Floats, variance: float, prior: float, peers: int
+    problem: Problem,
+    shape: Floats,
+    pull: Floats,
+    variance: float,
+    prior: float,
+    widths: Floats,
+    peers: int,
 ) -> tuple[Floats, float, float]:
     """The mean of b given pull = shape·b + noise, a better prior variance, and eta's noise."""
     design = problem.design
-    widths = 1 + design.constant(_INTERCEPT_PRIOR - 1)
+    widths = widths + design.constant(_INTERCEPT_PRIOR - 1)
     scaled = shape * widths
     gram = scaled.T @ scaled
     ridge = variance / prior / peers + 1e-14 * gram.diagonal().max()
@@ -197,6 +208,6 @@ def _clipping_bias(
     answer = plan.ask(Sum((wide,), bound=bound, where=problem.where), share)
     slopes = problem.slopes(beta)
     slope = problem.rows * float(np.minimum(slopes, slopes.mean()).mean() + slopes.mean()) / 2
-    kept = 1 / (1 + (answer.sd / slope / (TUNING.prior * family.unit)) ** 2 / peers)
+    kept = 1 / (1 + (answer.sd / slope / (TUNING.correction * family.unit)) ** 2 / peers)
     step = float(np.clip(kept * answer.values[0] / slope, -family.unit / 2, family.unit))
     return math.log1p(step) if family.link == "log" else step

@@ -60,8 +60,7 @@ class Problem:
     @property
     def prior(self) -> float:
         """The variance of a coefficient, before any answer."""
-        size = TUNING.prior * self.family.unit
-        size *= 1 if self.family.bounded else TUNING.prior_unbounded
+        size = TUNING.prior[self.family.bounded] * self.family.unit
         return size**2 * min(1, TUNING.prior_terms / self.design.size)
 
     def lengths(self, norm: int) -> Floats:

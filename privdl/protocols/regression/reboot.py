@@ -191,5 +191,5 @@ class CSL(Average):
         values, vectors = np.linalg.eigh(curvature)
         # Trust no curvature that is below its noise, and shrink the step for the gradient's.
         values = np.maximum(values, 2 * math.sqrt(design.size) * blur) / fits.weights[first]
-        ridge = (sd / (TUNING.prior * family.unit)) ** 2 + 1e-20 * values.max() ** 2 + 1e-200
+        ridge = (sd / (TUNING.correction * family.unit)) ** 2 + 1e-20 * values.max() ** 2 + 1e-200
         return beta + vectors @ (values / (values**2 + ridge) * (gradient @ vectors))

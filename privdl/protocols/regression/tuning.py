@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 ByNorm = tuple[float, float]  # For Laplace noise, then for Gaussian.
+ByFamily = tuple[float, float]  # For the other families, then for logistic.
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,15 @@ class Tuning:
     row_bound_growth: float = 0.2
     reach: float = 1.25  # Times signal^0.25, in the outcome's spread.
     widest: float = 12.0  # The limit of both.
-    ridge: float = 0.05  # Added to the guess that columns are independent.
+    ridge: ByFamily = (0.07, 0.02)  # Added to the guess that columns are independent.
+    longest_move: ByFamily = (1.0, 1.4)  # In family units.
     distrust: float = 0.7  # The relative error of the curvature, which discounts old gradients.
-    prior: float = 0.3  # A standardised coefficient's size, before any answer.
+    prior: ByFamily = (0.18, 0.3)  # A standardised coefficient's size, before any answer.
+    tails_freedom: float = 1.5  # The degrees of freedom of that prior, as a Student's t.
     prior_terms: int = 80  # More terms than this share what so many would have.
-    prior_unbounded: float = 0.6  # Of the prior, where the outcome's own spread limits eta.
     checks: float = 0.08  # The most that checking the length of moves may take.
     check_noise: float = 0.03  # What that check aims for, on a mean from 0 to 1.
+    correction: float = 0.3  # The size of a last correction to a fit, before its answer.
     recentre: float = 0.1  # The share that removes clipping's bias from the intercept.
     recentre_reach: float = 3.0  # Times the descent's.
     faint: float = 1.0  # Below this signal the intercept gets more, and a narrower reach.
