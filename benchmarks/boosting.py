@@ -1,8 +1,8 @@
 """Boosting's accuracy against its peers'.
 
-    python benchmarks/boosting.py DATA_DIR BASELINES.csv [--runs 30] [--only PART] [--match TEXT]
+    python benchmarks/boosting.py DATA_DIR [--runs 30] [--only PART] [--match TEXT]
 
-DATA_DIR has a folder for each table. BASELINES.csv holds the peers' figures on the same splits.
+DATA_DIR has a folder for each table. peers.csv holds the peers' figures on the same splits.
 Noise is simulated and seeded. Exits 1 if a target is missed.
 """
 
@@ -18,6 +18,7 @@ from privdl import Budget, Schema, SimulatedSite
 from privdl.protocols.boosting import AdaBoost, Boosting
 from privdl.sites.table import PrivateTable
 
+PEERS = Path(__file__).with_name("peers.csv")
 BINARY = ("adult", "crash", "flchain", "insurance", "mushroom")
 HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
 PARTS = ("quarter", "laplace", "rmse", "ample", "heart", "protocols")
@@ -113,9 +114,9 @@ def hospitals(folder, runs):
         yield measure(map(pooled.take, trains), pooled.take(np.concatenate(tests)), 1, 1e-6, run)
 
 
-def cases(data, baselines, runs):
+def cases(data, runs):
     """Each case's part, label, target and (lazy) results."""
-    peers = pd.read_csv(baselines).query("metric in ('auc', 'rmse')")
+    peers = pd.read_csv(PEERS).query("metric in ('auc', 'rmse')")
 
     def best(name, methods, epsilon, sites=1):
         rows = peers[(peers.dataset == name) & (peers.epsilon == epsilon) & (peers.sites == sites)]
@@ -144,13 +145,12 @@ def cases(data, baselines, runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
-    parser.add_argument("baselines", type=Path)
     parser.add_argument("--runs", type=int, default=30)
     parser.add_argument("--only", choices=PARTS)
     parser.add_argument("--match", default="", help="Only the cases whose label holds this.")
     args = parser.parse_args()
     missed = 0
-    for part, label, target, results in cases(args.data, args.baselines, args.runs):
+    for part, label, target, results in cases(args.data, args.runs):
         if args.only in (None, part) and args.match in label:
             values = np.array(list(results))
             margin = (values.mean() - target) * (-1 if part == "rmse" else 1)

@@ -89,10 +89,7 @@ class PrivateEstimator(BaseEstimator):
                 raise InputError("y must hold one value for each row.")
             table = dict(_named(X, schema).items()) | {target: y}
             schema = _given_target(schema)
-        site = Site(table, schema, self.ledger)
-        if site.intake:
-            site.intake.warn("fit")
-        return site
+        return Site(table, schema, self.ledger)
 
 
 class PrivateClassifier(ClassifierMixin, PrivateEstimator):
