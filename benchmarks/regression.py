@@ -1,6 +1,6 @@
 """glm's test loss with Laplace noise, beside diffprivlib's at twice the epsilon.
 
-python benchmarks/regression.py DATA BASELINES.csv [--runs 50]
+python benchmarks/regression.py DATA [--runs 50]
 
 diffprivlib sizes its noise for replacing a row, which is worth about a factor of 2.
 """
@@ -45,10 +45,11 @@ def mean_loss(protocol, train, test, epsilon, runs, metric="log_loss"):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("baselines", type=Path)
     parser.add_argument("--runs", type=int, default=50)
     options = parser.parse_args()
-    peers = pd.read_csv(options.baselines).query("sites == 1 and metric == 'log_loss'")
+    peers = pd.read_csv(Path(__file__).with_name("peers.csv")).query(
+        "sites == 1 and metric == 'log_loss'"
+    )
     peers = peers[peers.method.str.startswith("diffprivlib_logistic")]
     best = peers.groupby(["dataset", "epsilon"])["mean"].min()
     print("| table | method |", " | ".join(map(str, EPSILONS)), "|\n" + "|---" * 6 + "|")

@@ -3,11 +3,13 @@
 python benchmarks/regression_speed.py DATA/adult PEER_PYTHON
 
 The rows are resampled from the table. The peer's time includes encoding them by the schema.
+Noise changes how many steps either takes, so each time is the median of five.
 """
 
 import subprocess
 import sys
 import time
+import timeit
 import tomllib
 from pathlib import Path
 
@@ -52,9 +54,8 @@ def main():
     fit = (ours if other else peer)(folder)
     frame = pd.read_csv(folder / "train.csv.gz").sample(10**6, replace=True, random_state=0)
     fit(frame[:5000])  # Imports that load on first use.
-    start = time.process_time()
-    fit(frame)
-    print(f"{'glm' if other else 'diffprivlib'}: {time.process_time() - start:.2f} s", flush=True)
+    times = timeit.repeat(lambda: fit(frame), timer=time.process_time, number=1, repeat=5)
+    print(f"{'glm' if other else 'diffprivlib'}: {np.median(times):.2f} s", flush=True)
     if other:
         subprocess.run([other[0], __file__, str(folder)], check=True)
 

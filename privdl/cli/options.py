@@ -22,7 +22,7 @@ Purpose = Annotated[str, Option(help="Why, for the ledgers.")]
 Folder = Annotated[Path, Argument(metavar="DIR", help="The site's folder.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Report = Annotated[Path | None, Option(help="Also write one self-contained HTML page.")]
-Family = Annotated[str | None, Option(help="linear, logistic or poisson, for regression.")]
+Family = Annotated[str | None, Option(help="For regression: linear, logistic, poisson or phase.")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="A protocol's setting. Repeats.")
 ]

@@ -18,7 +18,9 @@ def train(
     sites: options.Sites,
     epsilon: options.Epsilon,
     out: Annotated[Path | None, Option(help="Where to write the model, as JSON.")] = None,
-    protocol: Annotated[str, Option(help="The learner.")] = "boosting",
+    protocol: Annotated[
+        str, Option(help="Such as boosting, glm, reboot, decision-list or conjunction.")
+    ] = "boosting",
     delta: options.Delta = 0,
     family: options.Family = None,
     intervals: Annotated[

@@ -8,7 +8,7 @@ A condition is a scalar that holds where it is above 0.
 import math
 from collections.abc import Callable
 from dataclasses import field
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
@@ -92,13 +92,24 @@ class Lookup(Node):
         return min(present, default=0.0), max(present, default=0.0)
 
 
+def _fold(operation: np.ufunc, parts: tuple["Scalar", ...], rows: Rows) -> Floats:
+    """`operation` over the parts from left to right, into one new array."""
+    if len(parts) == 1:
+        return parts[0].values(rows)
+    values = (part.value if isinstance(part, Constant) else part.values(rows) for part in parts)
+    result = operation(next(values), next(values), out=np.empty(rows.size))
+    for value in values:
+        operation(result, value, out=result)
+    return result
+
+
 @node
 class Add(Node):
     terms: Annotated[tuple["Scalar", ...], Field(min_length=1)]
     kind: Literal["add"] = field(default="add", kw_only=True, repr=False)
 
     def values(self, rows: Rows) -> Floats:
-        return reduce(np.add, (term.values(rows) for term in self.terms))
+        return _fold(np.add, self.terms, rows)
 
     def interval(self, schema: Schema) -> Interval:
         lows, highs = zip(*(term.interval(schema) for term in self.terms), strict=True)
@@ -111,7 +122,7 @@ class Multiply(Node):
     kind: Literal["multiply"] = field(default="multiply", kw_only=True, repr=False)
 
     def values(self, rows: Rows) -> Floats:
-        return reduce(np.multiply, (factor.values(rows) for factor in self.factors))
+        return _fold(np.multiply, self.factors, rows)
 
     def interval(self, schema: Schema) -> Interval:
         low = high = 1.0
@@ -184,8 +195,8 @@ class Fill(Node):
     kind: Literal["fill"] = field(default="fill", kw_only=True, repr=False)
 
     def values(self, rows: Rows) -> Floats:
-        values = self.of.values(rows)
-        return np.where(np.isnan(values), self.value, values)
+        missing = np.isnan(values := self.of.values(rows))
+        return np.where(missing, self.value, values) if missing.any() else values
 
     def interval(self, schema: Schema) -> Interval:
         low, high = self.of.interval(schema)
