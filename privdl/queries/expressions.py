@@ -6,10 +6,10 @@ A condition is a scalar that holds where it is above 0.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import field
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, reduce
+from itertools import chain, pairwise
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from privdl.errors import InputError
+from privdl.queries.joining import joint, runs
 from privdl.queries.nodes import MAX_CELLS, Node, node
 from privdl.queries.rows import Rows
 from privdl.queries.schema import Schema
@@ -92,14 +93,15 @@ class Lookup(Node):
         return min(present, default=0.0), max(present, default=0.0)
 
 
-def _fold(operation: np.ufunc, parts: tuple["Scalar", ...], rows: Rows) -> Floats:
-    """`operation` over the parts from left to right, into one new array."""
-    if len(parts) == 1:
-        return parts[0].values(rows)
-    values = (part.value if isinstance(part, Constant) else part.values(rows) for part in parts)
-    result = operation(next(values), next(values), out=np.empty(rows.size))
-    for value in values:
-        operation(result, value, out=result)
+def _operands(parts: Iterable["Scalar"], rows: Rows) -> Iterator[Floats | float]:
+    return (part.value if isinstance(part, Constant) else part.values(rows) for part in parts)
+
+
+def _fold(operation: np.ufunc, operands: Iterator[Floats | float], size: int) -> Floats:
+    """`operation` from left to right, into one new array."""
+    result = operation(next(operands), next(operands, operation.identity), out=np.empty(size))
+    for operand in operands:
+        operation(result, operand, out=result)
     return result
 
 
@@ -109,7 +111,21 @@ class Add(Node):
     kind: Literal["add"] = field(default="add", kw_only=True, repr=False)
 
     def values(self, rows: Rows) -> Floats:
-        return _fold(np.add, self.terms, rows)
+        others = _operands((term for term in self.terms if not isinstance(term, Lookup)), rows)
+        looked_up = (
+            table.take(joint([part.codes(rows) for part in cells], table.shape, rows.size))
+            for cells, table in self._tables
+        )
+        return _fold(np.add, chain(others, looked_up), rows.size)
+
+    @cached_property
+    def _tables(self) -> list[tuple[list["Cells"], Floats]]:
+        """The look-ups, with small ones added up beforehand. The query alone decides which."""
+        terms = [term for term in self.terms if isinstance(term, Lookup)]
+        return [
+            ([t.cells for t in terms[run]], reduce(np.add.outer, [t._array for t in terms[run]]))
+            for run in runs([len(term.table) for term in terms])
+        ]
 
     def interval(self, schema: Schema) -> Interval:
         lows, highs = zip(*(term.interval(schema) for term in self.terms), strict=True)
@@ -122,7 +138,7 @@ class Multiply(Node):
     kind: Literal["multiply"] = field(default="multiply", kw_only=True, repr=False)
 
     def values(self, rows: Rows) -> Floats:
-        return _fold(np.multiply, self.factors, rows)
+        return _fold(np.multiply, _operands(self.factors, rows), rows.size)
 
     def interval(self, schema: Schema) -> Interval:
         low = high = 1.0
@@ -309,11 +325,8 @@ class Cross(Node):
         return math.prod(part.size(schema) for part in self.parts)
 
     def codes(self, rows: Rows) -> NDArray[Any]:
-        codes = np.zeros(rows.size, np.intp)
-        for part in self.parts:
-            codes *= part.size(rows.schema)
-            codes += part.codes(rows)
-        return codes
+        sizes = [part.size(rows.schema) for part in self.parts]
+        return joint([part.codes(rows) for part in self.parts], sizes, rows.size)
 
 
 @node

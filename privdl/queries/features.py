@@ -14,11 +14,8 @@ from pydantic import Field
 from privdl.errors import InputError
 from privdl.queries.expressions import Cells, Floats, Scalar
 from privdl.queries.nodes import Node, node
-from privdl.queries.rows import BLOCK_ROWS, Rows
+from privdl.queries.rows import Rows
 from privdl.queries.schema import Schema
-
-_LANES = 4
-_TURNS = (np.arange(BLOCK_ROWS) % _LANES).astype(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -54,9 +51,9 @@ class OneHot(Node):
         """Σ|x|^norm for each row."""
         return snap.scale**norm
 
-    def total(self, rows: Rows, snap: Snap, weights: Floats) -> Floats:
-        """Σ weight · x over the rows."""
-        return cell_totals(self.cells, rows, weights) * snap.scale
+    def total(self, by_cell: Floats, snap: Snap) -> Floats:
+        """Σ weight · x over the rows, from Σ weight in each cell."""
+        return by_cell * snap.scale
 
     def lines(self, rows: Rows) -> Floats:
         """Each row's features in full, for entities that must randomise their own."""
@@ -89,8 +86,8 @@ class Table(Node):
     def powers(self, rows: Rows, snap: Snap, norm: int) -> Floats | float:
         return power(self._snapped(snap), norm).sum(axis=1).take(self.cells.codes(rows))
 
-    def total(self, rows: Rows, snap: Snap, weights: Floats) -> Floats:
-        return cell_totals(self.cells, rows, weights) @ self._snapped(snap)
+    def total(self, by_cell: Floats, snap: Snap) -> Floats:
+        return by_cell @ self._snapped(snap)
 
     def lines(self, rows: Rows) -> Floats:
         return self._array[self.cells.codes(rows)]
@@ -127,18 +124,6 @@ class Value(Node):
 
     def _snapped(self, rows: Rows, snap: Snap) -> Floats:
         return rows.keep(f"{self.key} {snap}", lambda: snap(self.of.values(rows)))
-
-
-def cell_totals(cells: Cells, rows: Rows, weights: Floats | None) -> Floats:
-    """Σ weight in each cell, or without weights the number of rows."""
-    codes, size = cells.codes(rows), cells.size(rows.schema)
-    if not max(1000, 16 * size) <= rows.size <= BLOCK_ROWS:
-        return np.bincount(codes, weights, size).astype(float)
-    # Each addition to a crowded cell would wait for the one before, so rows take turns at lanes.
-    places = codes.astype(np.min_scalar_type(_LANES * size)) * _LANES + _TURNS[: rows.size]
-    totals = np.zeros(_LANES * size)
-    np.add.at(totals, places.astype(np.intp), 1.0 if weights is None else weights)
-    return totals.reshape(size, _LANES).sum(axis=1)
 
 
 def power(values: Floats, norm: int) -> Floats:

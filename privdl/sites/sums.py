@@ -7,7 +7,8 @@ MAX_ROWS), so the totals are exact whatever the order of the additions.
 import numpy as np
 
 from privdl.queries.expressions import Floats
-from privdl.queries.features import Snap, cell_totals, power
+from privdl.queries.features import Snap, Value, power
+from privdl.queries.joining import cell_totals
 from privdl.queries.query import MAX_BOUND, Counts, Lattice, Query, Sum
 from privdl.queries.rows import Rows
 
@@ -56,7 +57,8 @@ def _clipped_weights(query: Sum, rows: Rows, norm: int) -> Floats:
 
 def _counts(query: Counts, rows: Rows) -> Floats:
     kept = None if query.where is None else (query.where.values(rows) > 0).astype(float)
-    return np.concatenate([cell_totals(cells, rows, kept) for cells in query.partitions])
+    codes = [cells.codes(rows) for cells in query.partitions]
+    return np.concatenate([*cell_totals(codes, query.widths(rows.schema), kept)])
 
 
 def _weights(query: Sum, rows: Rows, snap: Snap) -> Floats:
@@ -89,4 +91,13 @@ def _shrink(weights: Floats, features: Floats, limit: float, norm: int) -> Float
 
 
 def _products(query: Sum, rows: Rows, snap: Snap, weights: Floats) -> Floats:
-    return np.concatenate([f.total(rows, snap, line) for line in weights for f in query.features])
+    partitions = [f.cells for f in query.features if not isinstance(f, Value)]
+    codes, sizes = [p.codes(rows) for p in partitions], [p.size(rows.schema) for p in partitions]
+    totals = []
+    for line in weights:
+        by_cell = cell_totals(codes, sizes, line)
+        totals += [
+            f.total(rows, snap, line) if isinstance(f, Value) else f.total(next(by_cell), snap)
+            for f in query.features
+        ]
+    return np.concatenate(totals)
