@@ -1,7 +1,7 @@
 """One site over a folder of Parquet files, on local Dask workers with 2 GB each.
 
     python benchmarks/partitioned.py fit [--rows 50000000] [--people]
-    python benchmarks/partitioned.py speed [--rows 4000000] [--runs 3]
+    python benchmarks/partitioned.py speed [--rows 20000000] [--runs 3]
 
 `fit` loads a site and boosts on it, and reports time and memory. `speed` times the same fit on one
 worker and on two, and needs two idle cores. The rows are synthetic, and are deleted afterwards.
@@ -123,7 +123,7 @@ def main():
     parser.add_argument("--runs", type=int, default=1)
     parser.add_argument("--people", action="store_true", help="Keep four rows of each person.")
     options = parser.parse_args()
-    part, rows = {"fit": (fit, 50_000_000), "speed": (speed, 4_000_000)}[options.part]
+    part, rows = {"fit": (fit, 50_000_000), "speed": (speed, 20_000_000)}[options.part]
     with tempfile.TemporaryDirectory() as folder:
         write(Path(folder) / "parts", options.rows or rows)
         return part(Path(folder), options)

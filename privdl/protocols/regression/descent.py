@@ -22,6 +22,7 @@ from privdl.queries import Apply, Bins, Clip, Column, Lookup, Plan, Scalar, Sum
 from privdl.queries.expressions import Floats
 
 _LENGTHS = 2 ** (np.arange(-12, 41) / 8)  # Edges of bins of ‖z‖, over its typical value.
+_PROBES = 128
 _INTERCEPT_PRIOR = 5.0  # Against 1 for the other coefficients.
 
 
@@ -186,14 +187,23 @@ def _posterior(
     scaled = shape * widths
     gram = scaled.T @ scaled
     ridge = variance / prior / peers + 1e-14 * gram.diagonal().max()
-    gain = np.linalg.solve(gram + ridge * np.eye(design.size), scaled.T)
-    shift = gain @ pull
+    probed = scaled.T @ _probes(design.size)
+    gram[np.diag_indices(design.size)] += ridge
+    solved = np.linalg.solve(gram, np.column_stack([pull @ scaled, probed]))
+    shift, gain = solved[:, 0], solved[:, 1:]
     # MacKay's update, from the number of coefficients that the answers have determined.
-    known = float(np.sum(gain * scaled.T))
+    known = float(np.sum(gain * probed))
     noisy = variance * float(np.sum(gain**2)) * (1 - 1 / peers)
     prior = (max(float(shift @ shift) - noisy, 0) + problem.prior) / (known + 1)
     gain *= widths[:, None]
     return shift * widths, prior, variance * float(np.sum(gain * (design.moments @ gain)))
+
+
+def _probes(size: int) -> Floats:
+    """Columns z with Σ z′Az the trace of any A or, for many terms, close to it (Hutchinson)."""
+    if size <= 2 * _PROBES:
+        return np.eye(size)
+    return np.random.default_rng(0).choice([-1.0, 1.0], (size, _PROBES)) / math.sqrt(_PROBES)
 
 
 def _clipping_bias(
