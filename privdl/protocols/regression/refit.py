@@ -58,9 +58,22 @@ def _denoised(fits: LocalFits) -> Floats:
     """The local models, drawn toward their mean until only their spread without noise is left.
 
     Mixing models flattens the refit. That cancels the bias that sampling gives to local fits,
-    but noise brings no such bias to cancel.
+    but noise brings no such bias to cancel, and a noisy fit's shrinkage has cancelled some.
+    Noise can also throw one fit far out, and under a log link that one would outweigh the rest.
     """
-    gaps = fits.betas - fits.average
-    spread = fits.weights @ np.einsum("ij,ij->i", gaps @ fits.problem.design.moments, gaps)
+    if not fits.noises.any():
+        return fits.betas
+    family, moments = fits.problem.family, fits.problem.design.moments
+
+    def squares(gaps: Floats) -> Floats:
+        return np.einsum("ij,ij->i", gaps @ moments, gaps).clip(min=1e-300)
+
+    lengths = np.sqrt(squares(gaps := fits.betas - fits.average))
+    gaps *= np.minimum(1, TUNING.farthest * np.median(lengths) / lengths)[:, None]
+    gaps -= fits.weights @ gaps
+    spread = fits.weights @ squares(gaps)
     noise = TUNING.noise_allowance * (fits.weights * (1 - fits.weights)) @ fits.noises
-    return fits.average + gaps * (math.sqrt(1 - noise / spread) if spread > noise else 0)
+    most = TUNING.most_spread[family.bounded] * family.unit**2
+    return fits.average + gaps * math.sqrt(
+        np.clip(TUNING.mixed * (spread - noise), 0, most) / spread
+    )

@@ -64,6 +64,9 @@ class Tuning:
     radius: float = 10.0  # The parameter space: the root mean square of eta, in family units.
     spectral: float = 0.4  # The share of phase retrieval's start.
     noise_allowance: float = 3.0  # Times the noise variance that a local fit reports.
+    farthest: float = 1.5  # A noisy fit's distance from the average, in median distances.
+    mixed: float = 0.6  # The part that ReBoot keeps of the spread that noise does not explain,
+    most_spread: ByFamily = (0.1, 4.0)  # up to this variance of eta, in family units.
 
 
 TUNING = Tuning()

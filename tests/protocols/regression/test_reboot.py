@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
 
 from privdl import Budget, ExactSite, InputError, Model, SimulatedSite, Site
 from privdl.protocols.regression import CSL, GLM, SAVGM, Average, FedAvg, ReBoot
-from privdl.protocols.regression.local import LOCAL_FIT
+from privdl.protocols.regression.local import LOCAL_FIT, LocalFits
 
 BETA = np.array([0.6, -0.6, 0.3])
 LAW = {f"x{i}": {"normal": (0, 1)} for i in range(3)}
@@ -80,6 +82,17 @@ def test_private_reboot_beats_averaging_on_small_sites_with_little_noise(simulat
         sites = [SimulatedSite(rows[i::40], schema, Budget(200), seed=i) for i in range(40)]
         errors.append(np.linalg.norm(column(protocol(law=LAW).fit(sites, 200)) - full))
     assert errors[1] < errors[0] * 0.7
+
+
+def test_one_noisy_fit_that_lands_far_out_does_not_carry_a_poisson_refit(simulate):
+    rows, schema = simulate("poisson", 4000, BETA / 2)
+    reboot = ReBoot(family="poisson", law=LAW)
+    with reboot.order(dealt(rows, schema, 20), 1).reserve() as plan:
+        fits = LocalFits.ask(plan, reboot.task(plan), 1)
+    fits.betas[0] += 2
+    noisy, rms = replace(fits, noises=np.full(20, 0.01)), fits.problem.design.rms
+    assert rms(reboot.combine(noisy) - fits.average) < 0.1
+    assert rms(reboot.combine(fits) - fits.average) > 1  # As the paper has it, without noise.
 
 
 @pytest.mark.parametrize("protocol", [FedAvg, ReBoot])
