@@ -1,6 +1,6 @@
 """Time privdl.accounting beside dp-accounting on ledgers whose true epsilon is bracketed.
 
-    python benchmarks/accounting.py accounting.json
+    python benchmarks/accounting.py tests/accounting/brackets.json
 
 The file is a list of {name, releases, delta, epsilon_lower, epsilon_upper}. dp-accounting gets
 the coarsest grid of a ladder that keeps it within 0.1% of the bracket, and the search for that
