@@ -58,6 +58,7 @@ def test_a_model_records_its_guarantee_and_predicts_from_its_file(
     assert np.allclose(chances.sum(axis=1), 1) and chances.min() >= 0
 
 
+@pytest.mark.filterwarnings("ignore:This buys")
 @pytest.mark.parametrize("epsilon", [4, 1000])
 @pytest.mark.parametrize("privacy", ["local", "distributional"])
 def test_other_notions_give_a_model_or_refuse_before_any_charge(
