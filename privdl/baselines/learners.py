@@ -72,8 +72,9 @@ class Separator:
         whiten = np.linalg.pinv(np.linalg.qr(x, mode="r")) * np.sqrt(len(x))
         white = x @ whiten
         # Mirroring leaves the solution as it is, and gives a sample of one class the other.
-        model = LogisticRegression(C=1e4, fit_intercept=False, max_iter=1000, tol=1e-6)
-        model.fit(np.vstack([white, -white]), np.concatenate([y, 1 - y]))
+        model = LogisticRegression(fit_intercept=False, max_iter=1000, tol=1e-6)
+        weights = np.full(2 * len(y), 1e4)  # So heavy that the default penalty hardly counts.
+        model.fit(np.vstack([white, -white]), np.concatenate([y, 1 - y]), weights)
         return cls([rounded(weight) for weight in whiten @ model.coef_[0]])
 
     def __call__(self, x: Array) -> Array:
