@@ -18,7 +18,7 @@ class _Coefficients(PrivateEstimator):
     def summary(self) -> pd.DataFrame:
         """A line a term: its coefficient and, if there are intervals, se, z, p, low and high."""
         check_is_fitted(self)
-        return pd.DataFrame(self.model_.hypothesis.details["coefficients"]).set_index("term")
+        return self.model_.to_frame().set_index("term")
 
     @property
     def intercept_(self) -> float:

@@ -55,6 +55,11 @@ class Evaluation:
     def records(self) -> list[dict[str, Any]]:
         return [{"metric": k, "value": v, "sd": self.sds[k]} for k, v in self.metrics.items()]
 
+    def to_frame(self) -> Any:
+        import pandas as pd
+
+        return pd.DataFrame(self.records())
+
     def __repr__(self) -> str:
         return "\n".join("{metric}: {value:.5g} ± {sd:.2g}".format(**r) for r in self.records())
 

@@ -13,7 +13,7 @@ from privdl.accounting.budget import NoiseKind
 from privdl.errors import InputError, validating
 from privdl.files.writing import replacing
 from privdl.protocols.targets import classes_of
-from privdl.queries import Add, Plan, Scalar, Schema
+from privdl.queries import Add, Categorical, Plan, Scalar, Schema
 from privdl.queries.expressions import Floats
 from privdl.queries.parsing import parse, warn_of_unknown
 from privdl.queries.rows import blocks
@@ -161,6 +161,28 @@ class Model(Strict):
     def decide(self, expected: Floats) -> NDArray[Any]:
         """Predictions from the output of `Hypothesis.expected`."""
         return as_labels(self.classes)[expected.argmax(axis=1)] if self.classes else expected
+
+    def to_frame(self) -> Any:
+        """A line for each coefficient, for each cell of each shape, or else of the model's text."""
+        import pandas as pd
+
+        details = self.hypothesis.details
+        if "coefficients" in details:
+            return pd.DataFrame(details["coefficients"])
+        if "shapes" not in details:
+            return pd.DataFrame({"text": self.hypothesis.text.splitlines()})
+        effects = [f"effect({c})" for c in self.classes] if len(self.classes) > 2 else ["effect"]
+        lines = []
+        for name, shape in details["shapes"].items():
+            spec = self.table[name]
+            starts = (
+                spec.categories
+                if isinstance(spec, Categorical)
+                else (spec.range[0], *shape["edges"])
+            )
+            cells = zip((*starts, None), shape["mass"], *shape["effects"], strict=True)
+            lines += [(name, *cell) for cell in cells]
+        return pd.DataFrame(lines, columns=["column", "cell", "share", *effects])
 
     def _expected(self, frame: Any) -> Floats:
         parsed = parse(frame, self.table, self.hypothesis.columns)

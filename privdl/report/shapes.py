@@ -24,8 +24,9 @@ _RARE = 0.002  # Cells with less of the rows than this are left out: their effec
 def plot_shapes(model: Model, columns: Sequence[str] | None = None) -> "Figure":
     """A panel for each of `columns`; by default for the 24 with the largest effects."""
     from matplotlib import rc_context
-    from matplotlib.figure import Figure
     from matplotlib.patches import Patch
+
+    from privdl.report.picture import Picture
 
     shapes = model.hypothesis.details.get("shapes")
     if not shapes:
@@ -37,7 +38,7 @@ def plot_shapes(model: Model, columns: Sequence[str] | None = None) -> "Figure":
     across = min(len(names), 3)
     down = math.ceil(len(names) / across)
     with rc_context({"text.parse_math": False, "font.size": 9}):  # A name may hold a $.
-        figure = Figure((0.6 + 3.6 * across, 0.5 + 2.5 * down), layout="constrained")
+        figure = Picture((0.6 + 3.6 * across, 0.5 + 2.5 * down), layout="constrained")
         for position, name in enumerate(names, 1):
             axes = figure.add_subplot(down, across, position, title=_short(name, 40))
             axes.spines[["top", "right"]].set_visible(False)

@@ -5,7 +5,7 @@ import importlib
 import json
 import secrets
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import astuple, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar
@@ -192,6 +192,14 @@ class Site(Oracle):
 
     def receipt(self) -> str:
         return self.ledger.head()
+
+    def to_frame(self) -> Any:
+        """The budget, what is spent and what is left. It holds nothing of the rows."""
+        import pandas as pd
+
+        left = self.ledger.left()
+        amounts = astuple(self.budget), self.ledger.spent(), (left.laplace_epsilon, left.delta)
+        return pd.DataFrame(amounts, ["budget", "spent", "left"], ["epsilon", "delta"], float)
 
     def __repr__(self) -> str:
         left = float(self.ledger.left().laplace_epsilon)

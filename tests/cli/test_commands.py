@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from privdl.queries import Column, Counts, Sum
+
 INIT = "site init north --data rows.csv --schema schema.toml --epsilon"
 
 
@@ -82,3 +84,14 @@ def test_help_loads_no_heavy_library():
     assert "Usage" in done.stdout
     heavy = {"numpy", "pandas", "scipy", "sklearn", "opendp", "matplotlib", "pydantic", "pyarrow"}
     assert not heavy & set(done.stdout.split())
+
+
+def test_declared_queries_come_from_a_file(files, run):
+    init = "site init north --data rows.csv --schema schema.toml --epsilon 1 --delta 1e-6"
+    (files / "q.json").write_text(f"[{Sum((Column('absent'),)).json}]")
+    assert "distributional" in run(f"{init} --queries q.json", 2)
+    init += " --privacy distributional --queries q.json"
+    assert "query 1" in run(init, 2)
+    (files / "q.json").write_text(f"[{Counts().json}]")
+    assert run(f"{init} --json")["declared"] == [Counts().key]
+    assert "one sample" in run("site update north --data absent.csv", 2)

@@ -15,6 +15,7 @@ from privdl import (
     Schema,
     SimulatedSite,
 )
+from privdl.protocols.registry import protocol_named
 from privdl.queries import Add, Column, Constant, Multiply, Value
 
 RNG = np.random.default_rng(0)
@@ -156,3 +157,17 @@ def test_adaboost_takes_a_weak_learner_and_holds_it_to_its_share():
     assert model.model_.settings == {"rounds": 3, "weak_learner": "slope"}
     with pytest.raises(InputError, match="is left"):
         fitted(AdaBoostClassifier(epsilon=4, weak_learner=lambda rows: [slope(rows), slope(rows)]))
+
+
+@pytest.mark.parametrize("target", ["ill", "ward", "change"])
+def test_the_table_of_shapes_lists_each_cell_of_each_feature(frame, schema, target):
+    schema = Schema.of(schema.columns, target)
+    table = (
+        protocol_named("boosting").fit(ExactSite(frame, schema), 1).to_frame().set_index("column")
+    )
+    assert set(table.index) == set(schema.features)
+    assert table.loc["sex", "cell"].tolist() == ["Female", "Male", None]
+    assert table.loc["age", "share"].sum() == pytest.approx(1, abs=1e-3)  # Each is rounded.
+    if target == "ill":
+        ages = table.loc["age"].dropna()
+        assert np.corrcoef(ages.cell.astype(float), ages.effect)[0, 1] > 0.9

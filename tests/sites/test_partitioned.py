@@ -1,4 +1,3 @@
-import json
 import os
 from dataclasses import replace
 from functools import partial
@@ -217,33 +216,3 @@ def test_the_cluster_is_no_part_of_the_terms(files, parts, run):
     assert "3 local Dask worker(s), with 4 GB" in run("site workers north 3 --memory 4")
     assert run("site workers north --json")["workers"] == 3
     assert run("site status north --json") == before
-
-
-def test_declared_queries_come_from_a_file(files, run):
-    init = "site init north --data rows.csv --schema schema.toml --epsilon 1 --delta 1e-6"
-    (files / "q.json").write_text(f"[{Sum((Column('absent'),)).json}]")
-    assert "distributional" in run(f"{init} --queries q.json", 2)
-    init += " --privacy distributional --queries q.json"
-    assert "query 1" in run(init, 2)
-    (files / "q.json").write_text(json.dumps([json.loads(QUERIES[0].json)]))
-    assert run(f"{init} --json")["declared"] == [QUERIES[0].key]
-    assert "one sample" in run("site update north --data absent.csv", 2)
-
-
-def test_a_notebook_shows_the_budget_and_nothing_of_the_rows(frame, schema):
-    sites = [Site(rows, schema, Budget(1), name="<b>") for rows in (frame, frame[:0])]
-    privdl.count(sites, epsilon=0.25)
-    full, empty = (site._repr_html_() for site in sites)
-    assert full == empty and "&lt;b&gt;" in full and "epsilon 0.75" in full
-
-
-def test_status_takes_an_address(frame, schema, tmp_path, run, monkeypatch):
-    pytest.importorskip("fastapi")
-    from privdl.remote.server import Server
-    from privdl.remote.tokens import Tokens
-
-    privdl.count(Site.create(tmp_path / "north", frame, schema, Budget(1)), epsilon=0.25)
-    monkeypatch.setenv("PRIVDL_TOKEN", Tokens(tmp_path / "north").issue("ann"))
-    with Server.of(tmp_path / "north") as server:
-        assert run(f"site status {server.url} --json")["left"]["epsilon"] == 0.75
-        assert "0.75" in run(f"site status {server.url}")

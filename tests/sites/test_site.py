@@ -93,3 +93,11 @@ def test_whoever_holds_the_rows_hears_of_unknown_cells(frame, schema, tmp_path):
     ):
         with pytest.warns(UserWarning, match=r"unknown values .* sex \(2\)"):
             read()
+
+
+def test_a_notebook_shows_the_budget_and_nothing_of_the_rows(frame, schema):
+    sites = [Site(rows, schema, Budget(1), name="<b>") for rows in (frame, frame[:0])]
+    privdl.count(sites, epsilon=0.25)
+    full, empty = (site._repr_html_() for site in sites)
+    assert full == empty and "&lt;b&gt;" in full and "epsilon 0.75" in full
+    assert sites[0].to_frame().epsilon.to_dict() == {"budget": 1, "spent": 0.25, "left": 0.75}
