@@ -113,7 +113,7 @@ class Add(Node):
     def values(self, rows: Rows) -> Floats:
         others = _operands((term for term in self.terms if not isinstance(term, Lookup)), rows)
         looked_up = (
-            table.take(joint([part.codes(rows) for part in cells], table.shape, rows.size))
+            table.take(joint((part.codes(rows) for part in cells), table.shape, rows.size))
             for cells, table in self._tables
         )
         return _fold(np.add, chain(others, looked_up), rows.size)
@@ -326,7 +326,7 @@ class Cross(Node):
 
     def codes(self, rows: Rows) -> NDArray[Any]:
         sizes = [part.size(rows.schema) for part in self.parts]
-        return joint([part.codes(rows) for part in self.parts], sizes, rows.size)
+        return joint((part.codes(rows) for part in self.parts), sizes, rows.size)
 
 
 @node

@@ -1,6 +1,11 @@
-"""Taking several small partitions of the rows as one, so that one pass serves them all."""
+"""Taking several small partitions of the rows as one, so that one pass serves them all.
+
+Codes are taken one partition at a time. Holding them all would need memory for rows × partitions,
+and running out of it could tell a large table from a small one.
+"""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from math import prod
 from typing import Any
 
@@ -30,10 +35,10 @@ def runs(sizes: Sequence[int], most: int = MAX_JOINT) -> Iterator[slice]:
         yield slice(start, len(sizes))
 
 
-def joint(codes: Sequence[Codes], sizes: Sequence[int], rows: int) -> Codes:
+def joint(codes: Iterator[Codes], sizes: Sequence[int], rows: int) -> Codes:
     """Each row's cell among all combinations, the last partition varying fastest."""
-    if len(codes) == 1:
-        return codes[0]
+    if len(sizes) == 1:
+        return next(codes)
     places = np.zeros(rows, np.min_scalar_type(prod(sizes)))
     for part, size in zip(codes, sizes, strict=True):
         places *= size
@@ -42,16 +47,15 @@ def joint(codes: Sequence[Codes], sizes: Sequence[int], rows: int) -> Codes:
 
 
 def cell_totals(
-    codes: Sequence[Codes], sizes: Sequence[int], weights: NDArray[np.float64] | None
+    codes: Iterator[Codes], sizes: Sequence[int], rows: int, weights: NDArray[np.float64] | None
 ) -> Iterator[NDArray[np.float64]]:
     """For each partition, Σ weight in each cell, or without weights the number of rows.
 
     The number of rows sets only the order of the additions, which is nothing to integers.
     """
-    rows = len(codes[0]) if codes else 0
     for run in runs(sizes, min(MAX_JOINT, rows // 32)):
         shape = sizes[run]
-        totals = _totals(joint(codes[run], shape, rows), prod(shape), weights)
+        totals = _totals(joint(islice(codes, len(shape)), shape, rows), prod(shape), weights)
         for axis, size in enumerate(shape):
             yield totals.reshape(prod(shape[:axis]), size, -1).sum(axis=(0, 2))
 
@@ -60,7 +64,7 @@ def _totals(codes: Codes, size: int, weights: NDArray[np.float64] | None) -> NDA
     if not max(1000, 16 * size) <= len(codes) <= BLOCK_ROWS:
         return np.bincount(codes, weights, size).astype(float)
     # Each addition to a crowded cell would wait for the one before, so rows take turns at lanes.
-    places = joint([codes, _TURNS[: len(codes)]], [size, _LANES], len(codes))
+    places = joint(iter([codes, _TURNS[: len(codes)]]), [size, _LANES], len(codes))
     totals = np.zeros(_LANES * size)
     np.add.at(totals, places.astype(np.intp), 1.0 if weights is None else weights)
     return totals.reshape(size, _LANES).sum(axis=1)

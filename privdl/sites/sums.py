@@ -57,8 +57,8 @@ def _clipped_weights(query: Sum, rows: Rows, norm: int) -> Floats:
 
 def _counts(query: Counts, rows: Rows) -> Floats:
     kept = None if query.where is None else (query.where.values(rows) > 0).astype(float)
-    codes = [cells.codes(rows) for cells in query.partitions]
-    return np.concatenate([*cell_totals(codes, query.widths(rows.schema), kept)])
+    codes = (cells.codes(rows) for cells in query.partitions)
+    return np.concatenate([*cell_totals(codes, query.widths(rows.schema), rows.size, kept)])
 
 
 def _weights(query: Sum, rows: Rows, snap: Snap) -> Floats:
@@ -92,10 +92,10 @@ def _shrink(weights: Floats, features: Floats, limit: float, norm: int) -> Float
 
 def _products(query: Sum, rows: Rows, snap: Snap, weights: Floats) -> Floats:
     partitions = [f.cells for f in query.features if not isinstance(f, Value)]
-    codes, sizes = [p.codes(rows) for p in partitions], [p.size(rows.schema) for p in partitions]
+    sizes = [cells.size(rows.schema) for cells in partitions]
     totals = []
     for line in weights:
-        by_cell = cell_totals(codes, sizes, line)
+        by_cell = cell_totals((cells.codes(rows) for cells in partitions), sizes, rows.size, line)
         totals += [
             f.total(rows, snap, line) if isinstance(f, Value) else f.total(next(by_cell), snap)
             for f in query.features

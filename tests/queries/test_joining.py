@@ -18,7 +18,9 @@ def test_joint_totals_are_those_of_each_partition_alone(sizes, rows):
         alone = [
             np.bincount(c, weights, size).tolist() for c, size in zip(codes, sizes, strict=True)
         ]
-        assert [totals.tolist() for totals in cell_totals(codes, sizes, weights)] == alone
+        assert [
+            totals.tolist() for totals in cell_totals(iter(codes), sizes, rows, weights)
+        ] == alone
 
 
 @given(sizes)

@@ -1,5 +1,7 @@
 """The sensitivity that a site derives bounds what one row can do, for any query."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -8,7 +10,8 @@ from pydantic import TypeAdapter
 
 from privdl import InputError, Schema
 from privdl import queries as q
-from privdl.queries.rows import BLOCK_ROWS
+from privdl.queries import Counts, Cross, OneHot, Sum
+from privdl.queries.rows import BLOCK_ROWS, Rows
 from privdl.sites.sums import exact_total, lattice_total
 from privdl.sites.table import PrivateTable
 
@@ -127,3 +130,21 @@ def test_a_long_block_totals_what_its_short_pieces_do(edges):
         lattice = query.lattice(SCHEMA, 2)
         whole = total(query, table, lattice)
         assert list(whole) == list(sum(total(query, piece, lattice) for piece in pieces))
+
+
+WIDE = (Cross(),) * 1000
+
+
+@pytest.mark.parametrize(
+    "query", [Counts(WIDE), Counts((Cross(WIDE),)), Sum(features=tuple(map(OneHot, WIDE)))]
+)
+def test_memory_does_not_grow_with_the_rows_times_the_partitions(query):
+    """Running out of it could tell a large table from a small one."""
+    schema = Schema.of({"x": {"range": [0, 1]}})
+    rows = Rows(schema, {"x": np.zeros(BLOCK_ROWS)}, BLOCK_ROWS)
+    lattice = query.lattice(schema, 1)
+    tracemalloc.start()
+    lattice_total(query, rows, lattice)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < BLOCK_ROWS * len(WIDE) / 5
