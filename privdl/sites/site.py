@@ -121,7 +121,7 @@ class Site(Oracle):
         settings = site._folder.settings()
         site._secret = settings.secret
         site._attach(settings.table, Ledger.open(site._folder.ledger))
-        site._open_rows(site._folder)
+        site._open_rows(site._folder, settings)
         return site
 
     def update(self, data: Any, dialect: Dialect | None = None) -> Intake:
@@ -141,7 +141,7 @@ class Site(Oracle):
             raise InputError("Workers read a site's rows from disk. Make it with Site.create.")
         self._folder.write_cluster(Cluster.of(workers))
         self.close()
-        self._open_rows(self._folder)
+        self._open_rows(self._folder, self._folder.settings())
 
     def close(self) -> None:
         """Stop the site's local workers, if it has any. The next query starts them again."""
@@ -238,9 +238,9 @@ class Site(Oracle):
         self.privacy = notion_of(ledger.terms.privacy)
         self.privacy_facts = self.privacy.facts
 
-    def _open_rows(self, folder: Folder) -> None:
+    def _open_rows(self, folder: Folder, settings: Settings) -> None:
         # A decimal mark or an encoding that the custodian named holds for later files too.
-        dialect = replace(folder.settings().dialect, separator=None)
+        dialect = replace(settings.dialect, separator=None)
         loader = Loader(self.schema, self.privacy, self._secret, dialect)
         self._rows = OnDisk(loader, folder, Workers(folder.cluster()))
 
