@@ -16,7 +16,7 @@ from privdl.audit import audit
 from privdl.core.ledger.entries import ENTRY
 from privdl.core.oracle import Request
 from privdl.planning import plan
-from privdl_mechanisms import DiscreteLaplace
+from privdl_mechanisms import LaplaceMechanism
 
 
 def ledger_of(entries, steps):
@@ -34,7 +34,7 @@ def ledger_of(entries, steps):
         )
         for step in range(steps):
             cost = charge.epsilon / steps * Fraction(rng.uniform(0.9, 1))
-            noise = DiscreteLaplace.calibrated(cost, 1)
+            noise = LaplaceMechanism.calibrated(cost, 1)
             ledger.release(
                 name, str(step), "ann", query="", data="", mechanism=noise, compute=lambda _: "[0]"
             )

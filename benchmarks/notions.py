@@ -17,7 +17,7 @@ from privdl import Budget, Local, Population, Schema, SimulatedSite, planted
 from privdl.demo import load_adult
 from privdl.ingest.intake import read_table
 from privdl.protocols.registry import protocol_named
-from privdl_mechanisms import DiscreteLaplace
+from privdl_mechanisms import LaplaceMechanism
 
 MILLION = 1_000_000
 SCHEMA = Schema.of(
@@ -66,7 +66,7 @@ def variance(size=1000, runs=3000):
 
 def speed():
     rows, start = uniform_rows(MILLION), time.perf_counter()
-    DiscreteLaplace.calibrated(Fraction(1), 2**21).add_noise(np.zeros(MILLION, np.int64))
+    LaplaceMechanism.calibrated(Fraction(1), 2**21).add_noise(np.zeros(MILLION, np.int64))
     print(f"OpenDP, one draw each {(peer := time.perf_counter() - start):.2f} s")
     for randomiser in ("auto", "laplace"):
         population, start = (

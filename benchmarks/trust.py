@@ -10,12 +10,12 @@ import numpy as np
 
 from privdl.accounting import Pure
 from privdl.verify import sample
-from privdl_mechanisms import DiscreteLaplace
+from privdl_mechanisms import LaplaceMechanism
 
 RNG = np.random.default_rng(0)
 
 
-def laplace(noise: DiscreteLaplace, width: int = 1, real: bool = False):
+def laplace(noise: LaplaceMechanism, width: int = 1, real: bool = False):
     def draw(value: int, runs: int):
         values = np.full(runs * width, value)
         return (noise.add_noise(values) if real else noise.simulate(values, RNG)).reshape(runs, -1)
@@ -26,7 +26,7 @@ def laplace(noise: DiscreteLaplace, width: int = 1, real: bool = False):
 def bound() -> None:
     """A true epsilon of 1, from 100,000 runs on each input, at 95% confidence."""
     for sensitivity in (1, 2**20):
-        noise = DiscreteLaplace.calibrated(Fraction(1), sensitivity)
+        noise = LaplaceMechanism.calibrated(Fraction(1), sensitivity)
         for real, repeats in ((True, 10), (False, 400)):
             test = laplace(noise, real=real), 0, sensitivity
             found = np.array(
@@ -42,7 +42,7 @@ def bound() -> None:
 def curve() -> None:
     """Twenty counts that claim epsilon 0.05 each, from 10,000 runs on each input."""
     for scale in (20, 10):
-        counts = laplace(DiscreteLaplace(scale, 1), 20)
+        counts = laplace(LaplaceMechanism(scale, 1), 20)
         for claim in ({"epsilon": 1}, {"releases": [Pure(0.05, count=20)]}):
             alarms = sum(sample(counts, 0, 1, batch=True, **claim).violated for _ in range(100))
             print(f"scale {scale}, testing {next(iter(claim))}: {alarms} violations in 100")

@@ -80,6 +80,14 @@ def test_help_explains_epsilon():
     assert re.search(r"epsilon : .* privacy cost .* less noise", text)
 
 
+def test_help_shows_the_fields_of_a_value_that_was_never_used():
+    class Unused(privdl.protocols.Hypothesis):
+        more: int = 3
+
+    shown = inspect.signature(Unused).parameters
+    assert list(shown) == list(Unused.model_fields) and shown["more"].default == 3
+
+
 def test_results_share_one_interface(frame, schema):
     site = privdl.SimulatedSite(frame[:2000], schema, privdl.Budget(20), seed=0)
     model = privdl.LogisticRegression(formula="ill ~ age", epsilon=2).fit(site, holdout=0.2).model_

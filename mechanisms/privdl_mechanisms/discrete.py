@@ -22,7 +22,7 @@ MIN_SIGMA = 1000.0
 
 
 @dataclass(frozen=True)
-class DiscreteLaplace:
+class LaplaceMechanism:
     """Noise z with probability ∝ exp(−|z| / scale), for vectors within an L1 `sensitivity`.
 
     Moving the input by `sensitivity` changes each output's log-probability by at most
@@ -39,7 +39,7 @@ class DiscreteLaplace:
         _check(self.scale, 0, self.sensitivity)
 
     @classmethod
-    def calibrated(cls, epsilon: Fraction, sensitivity: int) -> "DiscreteLaplace":
+    def calibrated(cls, epsilon: Fraction, sensitivity: int) -> "LaplaceMechanism":
         """The least noise that costs at most `epsilon`."""
         return cls(_round_up(sensitivity / epsilon), sensitivity)
 
@@ -63,7 +63,7 @@ class DiscreteLaplace:
 
 
 @dataclass(frozen=True)
-class DiscreteGaussian:
+class GaussianMechanism:
     """Noise z with probability ∝ exp(−z² / 2 scale²), for vectors within an L2 `sensitivity`.
 
     It is a continuous Gaussian of variance scale² − 4 followed by a randomised rounding that
@@ -81,7 +81,7 @@ class DiscreteGaussian:
         _check(self.scale, MIN_SIGMA, self.sensitivity)
 
     @classmethod
-    def calibrated(cls, mu_squared: Fraction, sensitivity: int) -> "DiscreteGaussian":
+    def calibrated(cls, mu_squared: Fraction, sensitivity: int) -> "GaussianMechanism":
         """The least noise that costs at most `mu_squared`."""
         variance = sensitivity**2 / mu_squared + 4
         # The square root is within half an ulp, so the next float is above the true root.
@@ -106,8 +106,8 @@ class DiscreteGaussian:
         return make_gaussian(*_space(self.norm), self.scale)
 
 
-Mechanism = DiscreteLaplace | DiscreteGaussian
-MECHANISMS: dict[str, type[Mechanism]] = {m.kind: m for m in (DiscreteLaplace, DiscreteGaussian)}
+Mechanism = LaplaceMechanism | GaussianMechanism
+MECHANISMS: dict[str, type[Mechanism]] = {m.kind: m for m in (LaplaceMechanism, GaussianMechanism)}
 
 
 def _check(scale: float, least: float, sensitivity: int) -> None:

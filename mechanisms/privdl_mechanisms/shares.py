@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from privdl_mechanisms.discrete import DiscreteGaussian, DiscreteLaplace, Integers, Mechanism
+from privdl_mechanisms.discrete import GaussianMechanism, Integers, LaplaceMechanism, Mechanism
 from privdl_mechanisms.entropy import Entropy
 
 # The noise of 256 sites then stays far below 2^63, where a masked total would wrap round.
@@ -26,18 +26,18 @@ class LaplaceShare:
     Pólya (negative binomial) of shape 1, and shapes add, so `parts` shares make `full` exactly.
     """
 
-    full: DiscreteLaplace
+    full: LaplaceMechanism
     parts: int
 
     @cached_property
-    def own(self) -> DiscreteLaplace:
+    def own(self) -> LaplaceMechanism:
         """Noise that costs 2·√parts times as much as `full`, and adds a quarter to the variance.
 
         Without it a site's answer would often be exact: most Pólya shares are 0.
         """
         # The root is rounded down, so the cost never passes the stated multiple.
         factor = 2 * Fraction(math.isqrt(self.parts << 120), 1 << 60)
-        return DiscreteLaplace.calibrated(self.full.cost * factor, self.full.sensitivity)
+        return LaplaceMechanism.calibrated(self.full.cost * factor, self.full.sensitivity)
 
     @property
     def terms(self) -> list[tuple[float, float]]:
@@ -69,13 +69,13 @@ class GaussianShare:
     by about 2·exp(−2π²ab / (a + b)). Kairouz, Liu and Steinke, 2021, use the same fact.)
     """
 
-    full: DiscreteGaussian
+    full: GaussianMechanism
     parts: int
 
     @cached_property
-    def own(self) -> DiscreteGaussian:
+    def own(self) -> GaussianMechanism:
         """The share itself. Its variance is at least (full.scale² − 4) / parts + 4."""
-        return DiscreteGaussian.calibrated(self.full.cost * self.parts, self.full.sensitivity)
+        return GaussianMechanism.calibrated(self.full.cost * self.parts, self.full.sensitivity)
 
     @property
     def terms(self) -> list[tuple[float, float]]:
@@ -97,7 +97,7 @@ def share_of(full: Mechanism, parts: int) -> NoiseShare:
     """One of `parts` shares of the noise `full`."""
     if parts < 2 or full.scale > MAX_SHARED_SCALE:
         raise ValueError(f"noise of scale {full.scale:g} cannot be shared in {parts} parts")
-    if isinstance(full, DiscreteLaplace):
+    if isinstance(full, LaplaceMechanism):
         return LaplaceShare(full, parts)
     return GaussianShare(full, parts)
 

@@ -1,10 +1,8 @@
 """Synthetic rows: `synthesize` pays once for a `Synthesizer`, which gives any number free."""
 
 import csv
-import html
 from collections.abc import Iterable, Iterator
 from numbers import Integral
-from pathlib import Path
 from typing import Any, Literal, Self, TextIO
 
 import numpy as np
@@ -15,7 +13,7 @@ from privdl.core.budget import Amount
 from privdl.core.columns import Date
 from privdl.core.derived import Derived
 from privdl.core.schema import Categorical, Numeric, Schema, Strict
-from privdl.errors import InputError, validating
+from privdl.errors import InputError
 from privdl.protocols.synthesis import measuring
 from privdl.protocols.synthesis.axes import Axis, size
 from privdl.protocols.synthesis.sampling import draw_cells
@@ -26,7 +24,8 @@ from privdl.queries.guarantee import Guarantee
 from privdl.queries.plan import Epsilon
 from privdl.queries.spending import Job, Spending, delivering, spend
 from privdl.queries.view import View
-from privdl.writing import replacing, spreadsheet_text
+from privdl.results import SavedResult
+from privdl.writing import spreadsheet_text
 
 MARK = "synthetic"  # The first heading of a file of such rows.
 MAX_COLUMNS, MAX_CELLS = 1_000, 10**9
@@ -41,7 +40,7 @@ class Match(Strict):
     noise: float  # The distance that the table's noise alone would give.
 
 
-class Synthesizer(Strict):
+class Synthesizer(SavedResult):
     """A distribution learned from noisy tables. Made by `synthesize`.
 
     It holds only noisy answers and public facts, so it and its rows can be shared.
@@ -82,17 +81,6 @@ class Synthesizer(Strict):
             raise ValueError("its columns do not fit its schema")
         return self
 
-    @classmethod
-    def read(cls, path: str | Path) -> "Synthesizer":
-        """The synthesizer that `save` wrote."""
-        with validating(f"{path} is not a synthesizer that this version can read"):
-            return cls.model_validate_json(Path(path).read_text("utf-8-sig"))
-
-    def save(self, path: str | Path) -> None:
-        """Write it as JSON, for `Synthesizer.read` and `privdl sample`."""
-        with replacing(path, self.format) as file:
-            file.write(self.model_dump_json())
-
     def sample(self, rows: int | None = None, *, seed: int | None = None) -> Any:
         """A DataFrame of synthetic rows, by default about as many as there are real ones. Free."""
         import pandas as pd
@@ -118,17 +106,14 @@ class Synthesizer(Strict):
             frame = pd.DataFrame({mark: MARK} | columns)
             frame.to_csv(file, header=False, index=False, lineterminator="\n")
 
-    def to_frame(self) -> Any:
+    def records(self) -> list[dict[str, Any]]:
         """For each noisy table: its `distance` from the rows, and what its `noise` explains."""
-        import pandas as pd
-
-        return pd.DataFrame(self.to_dict()["tables"])
+        return [dict(each) | {"columns": ", ".join(each.columns)} for each in self.matches]
 
     def to_dict(self) -> dict[str, Any]:
         """The guarantee and the match to each table, ready for JSON."""
-        tables = [dict(each) | {"columns": ", ".join(each.columns)} for each in self.matches]
         guarantee = self.guarantee.model_dump(mode="json")
-        return {MARK: True, "rows": self.rows, "tables": tables, "guarantee": guarantee}
+        return {MARK: True, "rows": self.rows, "tables": self.records(), "guarantee": guarantee}
 
     def __str__(self) -> str:
         distance, noise = np.mean([(each.distance, each.noise) for each in self.matches], axis=0)
@@ -140,12 +125,6 @@ class Synthesizer(Strict):
             f"{' by '.join(worst.columns)} least well: {worst.distance:.3f} against "
             f"{worst.noise:.3f}."
         )
-
-    def __repr__(self) -> str:
-        return str(self)
-
-    def _repr_html_(self) -> str:
-        return f"<p>{html.escape(str(self))}</p>"
 
     def _count(self, rows: int | None) -> int:
         most = MAX_CELLS // len(self.table.columns)

@@ -1,6 +1,5 @@
 """Any analysis with and without noise, beside the sampling error that it has anyway."""
 
-import html
 import inspect
 import math
 from collections.abc import Callable, Sequence
@@ -23,6 +22,7 @@ from privdl.queries import Schema
 from privdl.queries.plan import Progress
 from privdl.queries.sharing import assumed_colluders
 from privdl.report.page import render
+from privdl.results import TableResult
 from privdl.sites import ExactSite
 
 # Noise of half the sampling error widens an interval by 12%. It has stopped mattering to an
@@ -45,7 +45,7 @@ class Compared:
 
 
 @dataclass(frozen=True, repr=False)
-class AnalysisComparison:
+class AnalysisComparison(TableResult):
     """What noise does to each number of an analysis.
 
     Attributes
@@ -99,9 +99,9 @@ class AnalysisComparison:
             f"the sampling error{which}."
         )
 
-    def to_frame(self) -> Any:
+    def records(self) -> list[dict[str, Any]]:
         """A line for each number and epsilon, with the fields of `Compared`."""
-        return pd.DataFrame(map(asdict, self.results))
+        return [asdict(result) for result in self.results]
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON. What is not finite is None."""
@@ -137,17 +137,9 @@ class AnalysisComparison:
         """The plot and the table, as one self-contained page."""
         return render("analysis_comparison.html", comparison=self, not_private=NOT_PRIVATE)
 
-    def _shown(self) -> Any:
-        headings, lines = self.table()
-        return pd.DataFrame(lines, columns=headings)
-
-    def _repr_html_(self) -> str:
-        return (
-            f"{self._shown().to_html(index=False)}<p>{html.escape(self.verdict)} {NOT_PRIVATE}</p>"
-        )
-
-    def __repr__(self) -> str:
-        return f"{self._shown().to_string(index=False)}\n{self.verdict}\n{NOT_PRIVATE}"
+    @property
+    def note(self) -> str:
+        return f"{self.verdict}\n{NOT_PRIVATE}"
 
 
 def _text(value: float, error: float) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import product
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from privdl.protocols.targets import binary_label
 from privdl.queries import Oracle, Schema
 from privdl.queries.plan import Progress
 from privdl.queries.sharing import NEEDS_OWN_ANSWERS, assumed_colluders
+from privdl.results import TableResult
 from privdl.sites import ExactSite
 
 NOT_PRIVATE = "A comparison reads raw rows and seeds its noise. It is not itself private."
@@ -62,7 +63,7 @@ class Result:
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(TableResult):
     """What `compare` found: a `Result` for each method, epsilon, number of sites and metric.
 
     Attributes
@@ -80,6 +81,7 @@ class Comparison:
 
     results: tuple[Result, ...]
     runs: int
+    note: ClassVar[str] = NOT_PRIVATE
 
     @property
     def metrics(self) -> list[str]:
@@ -95,13 +97,8 @@ class Comparison:
         return {"runs": self.runs, "results": self.records()}
 
     def records(self) -> list[dict[str, Any]]:
-        return [asdict(result) for result in self.results]
-
-    def to_frame(self) -> Any:
         """A line for each `Result`."""
-        import pandas as pd
-
-        return pd.DataFrame(self.records())
+        return [asdict(result) for result in self.results]
 
     def plot(self, metric: str | None = None, against: str | None = None) -> Any:
         """Plot accuracy against epsilon, or against the number of sites.
@@ -126,18 +123,6 @@ class Comparison:
             raise InputError(f"against must be epsilon or sites, not {against!r}.")
         against = against or ("sites" if len(self.site_counts) > 1 else "epsilon")
         return plot_accuracy(self.records(), metric or self.metrics[0], against)
-
-    def __repr__(self) -> str:
-        return f"{self._shown().to_string(index=False)}\n{NOT_PRIVATE}"
-
-    def _repr_html_(self) -> str:
-        return f"{self._shown().to_html(index=False)}<p>{NOT_PRIVATE}</p>"
-
-    def _shown(self) -> Any:
-        import pandas as pd
-
-        headings, lines = self.table()
-        return pd.DataFrame(lines, columns=headings)
 
     def table(self) -> tuple[list[str], list[list[str]]]:
         """Headings and lines for people to read: a method a line."""

@@ -2,6 +2,7 @@
 
 import re
 from datetime import date, timedelta
+from inspect import Parameter, Signature
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -28,6 +29,16 @@ class Strict(BaseModel):
     """A frozen value that refuses unknown keys and numbers that are not finite."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        # Until its deferred build, `help` would show the fields of a class as **data.
+        parameters = []
+        for name, field in cls.model_fields.items():
+            default = field.get_default(call_default_factory=True)
+            shown = Parameter.empty if field.is_required() else default
+            parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=shown))
+        cls.__signature__ = Signature(parameters)
 
 
 class Numeric(Strict):

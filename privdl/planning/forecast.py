@@ -1,6 +1,5 @@
 """The noise for a budget, the budget for an accuracy, and the rows for a tolerance."""
 
-import html
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
@@ -14,6 +13,7 @@ from privdl.errors import InputError, validating
 from privdl.planning.scenario import MAX_SIZE, Priced, Scenario
 from privdl.queries import margins
 from privdl.queries.sharing import both_guarantees, fallback_epsilon
+from privdl.results import BaseResult
 
 Sought = Literal["noise", "epsilon", "size"]
 _T = TypeVar("_T")
@@ -27,7 +27,7 @@ _QUESTIONS = (
 
 
 @dataclass(frozen=True, repr=False)
-class Forecast:
+class Forecast(BaseResult):
     """What `plan` found.
 
     Attributes
@@ -72,15 +72,6 @@ class Forecast:
     def to_dict(self) -> dict[str, Any]:
         """Every figure, ready for JSON."""
         return asdict(self)
-
-    def to_frame(self) -> Any:
-        """The same as one line."""
-        import pandas as pd
-
-        return pd.DataFrame([self.to_dict()])
-
-    def _repr_html_(self) -> str:
-        return "".join(f"<p>{html.escape(line)}</p>" for line in repr(self).splitlines())
 
     def __repr__(self) -> str:
         chance, local = f"{self.confidence * 100:.10g}%", self.noise == "local"

@@ -1,6 +1,5 @@
 """How wide a regression's intervals would be, from a rehearsal on made-up rows."""
 
-import html
 import math
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -25,10 +24,12 @@ from privdl.queries.plan import Epsilon
 from privdl.queries.sharing import Participants
 from privdl.queries.spending import Spending, request_for
 from privdl.queries.terms import Factor, Number
+from privdl.results import BaseResult
 from privdl.sites import ExactSite
 
 _REHEARSALS = 5
 _ROWS = 4_000  # That a rehearsal holds, unless events are rare. Each stands for many.
+_HEADINGS = "term", "half_width", "without_noise", "ratio"
 _CAVEAT = (
     "This assumes unrelated columns, equally common levels, and numbers that fill their ranges. "
     "Rare levels, related columns and long tails widen the intervals."
@@ -36,7 +37,7 @@ _CAVEAT = (
 
 
 @dataclass(frozen=True, repr=False)
-class Widths:
+class Widths(BaseResult):
     """For each term, the likely half-width of its 95% interval, with the noise and without.
 
     Attributes
@@ -55,12 +56,12 @@ class Widths:
     private: tuple[float, ...]
     exact: tuple[float, ...]
 
-    def to_frame(self) -> Any:
+    def records(self) -> list[dict[str, Any]]:
         """A line for each term."""
-        import pandas as pd
-
-        frame = pd.DataFrame({"term": self.terms, "half_width": self.private})
-        return frame.assign(without_noise=self.exact, ratio=frame.half_width / list(self.exact))
+        with np.errstate(all="ignore"):
+            ratios = np.divide(self.private, self.exact).tolist()
+        lines = zip(self.terms, self.private, self.exact, ratios, strict=True)
+        return [dict(zip(_HEADINGS, line, strict=True)) for line in lines]
 
     def to_dict(self) -> dict[str, Any]:
         """Null stands for an interval that has no bound."""
@@ -70,9 +71,6 @@ class Widths:
     def __repr__(self) -> str:
         table = self.to_frame().to_string(index=False, float_format="{:.2g}".format)
         return f"Forecast of each 95% interval, as estimate ± half_width:\n{table}\n{_CAVEAT}"
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
 
 
 def interval_widths(
@@ -128,7 +126,7 @@ def interval_widths(
     assert job.schema is not None
     formula = protocol.parsed(sites) if protocol.formula else every_column(job.schema, True)
     rng, counted = np.random.default_rng(0), getattr(protocol, "family", None) == "poisson"
-    table = _made_up(sites.schema, formula, rate, counted, rng)
+    table = _synthetic_rows(sites.schema, formula, rate, counted, rng)
     apart = '"at_site"' in formula.complete.json
     identities = [site.identity for site in sites][: None if apart else 1]
     parts = np.array_split(np.arange(table.size), len(identities))
@@ -136,11 +134,11 @@ def interval_widths(
 
     def half_widths(noise: Plan | None) -> dict[str, float]:
         weight = rows / table.size if noise else 1.0
-        stand_ins = [
+        rehearsals = [
             _Rehearsal(table.take(part), identity, weight, noise, len(parts), rng)
             for part, identity in zip(parts, identities, strict=True)
         ]
-        plan = Plan([(site, grant) for site in stand_ins])
+        plan = Plan([(site, grant) for site in rehearsals])
         plan.schema = job.schema or sites.schema
         scale = math.sqrt(table.size * weight / rows) / 2
         return {
@@ -180,7 +178,7 @@ class _Rehearsal(ExactSite):
         return replace(answer, values=self._rng.normal(answer.values * self._weight, answer.sd))
 
 
-def _made_up(
+def _synthetic_rows(
     schema: Schema, formula: Formula, rate: float | None, counted: bool, rng: np.random.Generator
 ) -> PrivateTable:
     """Rows whose columns are independent, and whose outcome has the mean `rate`."""

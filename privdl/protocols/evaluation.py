@@ -1,6 +1,5 @@
 """How good a model is on the sites' held-back rows, from one charged query."""
 
-import html
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -38,6 +37,7 @@ from privdl.queries.filters import Where, condition
 from privdl.queries.guarantee import Guarantee
 from privdl.queries.plan import Epsilon
 from privdl.queries.spending import Spending, ask_once, delivering
+from privdl.results import BaseResult
 
 MAX_BINS = 1_000
 MAX_CLASSES = 12  # Finding the likeliest class takes a comparison for each pair.
@@ -45,7 +45,7 @@ _DRAWS = 200  # Of simulated noise, to see how far it moves each metric.
 
 
 @dataclass(frozen=True, repr=False)
-class Evaluation:
+class Evaluation(BaseResult):
     """Noisy metrics. Each sd is the noise's alone, and leaves out the sampling of the rows.
 
     Attributes
@@ -67,21 +67,13 @@ class Evaluation:
         return self.metrics[metric]
 
     def records(self) -> list[dict[str, Any]]:
-        return [{"metric": k, "value": v, "sd": self.sds[k]} for k, v in self.metrics.items()]
-
-    def to_frame(self) -> Any:
         """A line for each metric, with its sd."""
-        import pandas as pd
-
-        return pd.DataFrame(self.records())
+        return [{"metric": k, "value": v, "sd": self.sds[k]} for k, v in self.metrics.items()]
 
     def to_dict(self) -> dict[str, Any]:
         """The metrics by name, with `sd`, `calibration` and `guarantee`, as JSON values."""
         rest = {"sd": self.sds, "calibration": self.calibration}
         return {**self.metrics, **rest, "guarantee": self.guarantee.model_dump(mode="json")}
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
 
     def __repr__(self) -> str:
         return "\n".join("{metric}: {value:.5g} ± {sd:.2g}".format(**r) for r in self.records())
@@ -168,7 +160,7 @@ def evaluate(
     scorer = _Probabilities(model, bins) if model.classes else _Errors(model)
     spending = Spending(epsilon, delta, share, shared, analyst, purpose, resume)
     answer, guarantee = ask_once(sites, scorer.query(kept), "evaluate", spending)
-    # The noise's law is public, so simulating it again tells nothing about the rows.
+    # The noise's distribution is public, so simulating it again tells nothing about the rows.
     again = np.random.default_rng(0).normal(answer.values, answer.sd, (_DRAWS, len(answer.values)))
     metrics, others = scorer.metrics(answer.values), [*map(scorer.metrics, again)]
     sds = {name: float(np.std([other[name] for other in others])) for name in metrics}

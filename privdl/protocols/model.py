@@ -1,8 +1,6 @@
 """A learned model: versioned JSON that records its guarantee and predicts without any site."""
 
-import html
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,13 +10,13 @@ from pydantic import Field, model_validator
 from privdl.core.expressions import Floats
 from privdl.core.rows import blocks
 from privdl.core.schema import Strict
-from privdl.errors import InputError, validating
+from privdl.errors import InputError
 from privdl.ingest.parsing import parse, warn_of_unknown
 from privdl.protocols.shapes import effects_frame
 from privdl.protocols.targets import classes_of
 from privdl.queries import Add, Scalar, Schema
 from privdl.queries.guarantee import Guarantee
-from privdl.writing import replacing
+from privdl.results import SavedResult
 
 # Not SciPy's, since loading it would double the time of a small `predict`.
 _INVERSE_LINKS: dict[str, Any] = {
@@ -78,7 +76,7 @@ class Hypothesis(Strict):
         return mean.clip(*schema.numeric(str(schema.target)).range)
 
 
-class Model(Strict):
+class Model(SavedResult):
     """A fitted model. It holds only noisy answers and public facts, so it can be shared.
 
     `Protocol.fit` returns one, an estimator keeps one as `model_`, and `Model.read` opens one.
@@ -127,17 +125,6 @@ class Model(Strict):
             raise ValueError("the scores do not fit the target")
         return self
 
-    @classmethod
-    def read(cls, path: str | Path) -> "Model":
-        """Open a file that `save` or `privdl train` wrote."""
-        with validating(f"{path} is not a model that this version can read"):
-            return cls.model_validate_json(Path(path).read_text("utf-8-sig"))
-
-    def save(self, path: str | Path) -> None:
-        """Write the model as JSON."""
-        with replacing(path, self.format) as file:
-            file.write(self.model_dump_json())
-
     @property
     def classes(self) -> tuple[object, ...]:
         """The target's categories, in the order of `predict_proba`; none if it holds numbers."""
@@ -167,6 +154,9 @@ class Model(Strict):
             facts["coefficients"] = [dict(line) for line in coefficients]
         return {"text": self.hypothesis.text} | facts
 
+    def records(self) -> list[dict[str, Any]]:
+        return self.to_frame().to_dict("records")
+
     def to_frame(self) -> Any:
         """A line for each coefficient, each cell of each effect, or else of the model's text."""
         import pandas as pd
@@ -190,12 +180,6 @@ class Model(Strict):
     def __str__(self) -> str:
         heading = f"{self.protocol} model of {self.table.target}: {self.guarantee}"
         return f"{heading}\n{self.hypothesis.text}".strip()
-
-    def __repr__(self) -> str:
-        return str(self)
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(str(self))}</pre>"
 
 
 def as_labels(classes: tuple[object, ...]) -> NDArray[Any]:

@@ -28,7 +28,7 @@ from privdl.verify.replaying import replay
 from privdl.verify.sampling import MIN_RUNS, sample
 from privdl.verify.sharing import sharing_checks
 from privdl.verify.verdict import Verdict
-from privdl_mechanisms import DiscreteGaussian, DiscreteLaplace, Mechanism, local
+from privdl_mechanisms import GaussianMechanism, LaplaceMechanism, Mechanism, local
 from privdl_mechanisms.entropy import Entropy
 
 EPSILON = 1
@@ -118,9 +118,9 @@ def _mechanisms(rng: np.random.Generator | None) -> Iterator[Check]:
         )
 
     for name, size in (("laplace", 1), ("laplace-fine", 2**20)):
-        laplace = DiscreteLaplace.calibrated(Fraction(EPSILON), size)
+        laplace = LaplaceMechanism.calibrated(Fraction(EPSILON), size)
         yield check(name, partial(central, laplace), 0, size)
-    gaussian = DiscreteGaussian.calibrated(Fraction(1), 1000)
+    gaussian = GaussianMechanism.calibrated(Fraction(1), 1000)
     yield check("gaussian", partial(central, gaussian), 0, 1000, releases=[Gaussian(1, 1)])
     yield from (Check(f"mechanism/{name}", run, 5) for name, run in sharing_checks(rng))
     randomisers = {

@@ -25,11 +25,11 @@ from privdl.queries import Schema
 from privdl.sites import SimulatedSite, Site
 from privdl.verify.outputs import Failure, flatten
 from privdl.verify.verdict import Verdict
-from privdl_mechanisms import DiscreteGaussian, DiscreteLaplace
+from privdl_mechanisms import GaussianMechanism, LaplaceMechanism
 
 Analysis = Callable[[list[Site]], Any]
 # Where noise is drawn. Each method takes the site's generator last.
-_SAMPLERS = (DiscreteLaplace, "simulate"), (DiscreteGaussian, "simulate"), (LocalStep, "answer")
+_SAMPLERS = (LaplaceMechanism, "simulate"), (GaussianMechanism, "simulate"), (LocalStep, "answer")
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from privdl.core.expressions import Floats
 from privdl.queries.sharing import fallback_epsilon, unmasked
 from privdl.verify.sampling import sample
 from privdl.verify.verdict import Verdict
-from privdl_mechanisms import DiscreteGaussian, DiscreteLaplace
+from privdl_mechanisms import GaussianMechanism, LaplaceMechanism
 from privdl_mechanisms.discrete import Integers
 from privdl_mechanisms.masks import MaskingKey
 from privdl_mechanisms.shares import NoiseShare, share_of
@@ -41,7 +41,7 @@ def sharing_checks(rng: np.random.Generator | None) -> Iterator[tuple[str, Calla
     check = partial(partial, sample, first=0, second=SENSITIVITY, batch=True)
     laplace, gaussian = (
         partial(kind.calibrated, sensitivity=SENSITIVITY)
-        for kind in (DiscreteLaplace, DiscreteGaussian)
+        for kind in (LaplaceMechanism, GaussianMechanism)
     )
     yield "shared-total", check(partial(total, share_of(laplace(Fraction(1)), 2)), epsilon=1)
     share = share_of(gaussian(Fraction(1)), 2)

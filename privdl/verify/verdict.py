@@ -1,12 +1,13 @@
 """What a test of a privacy claim found."""
 
-import html
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from privdl.results import BaseResult
+
 
 @dataclass(frozen=True, repr=False)
-class Verdict:
+class Verdict(BaseResult):
     """`findings` are the violations. With none, the claim survived this test and no more.
 
     Attributes
@@ -41,15 +42,6 @@ class Verdict:
     def to_dict(self) -> dict[str, Any]:
         """`violated` and the attributes, as JSON values."""
         return {"violated": self.violated, **asdict(self), "findings": list(self.findings)}
-
-    def to_frame(self) -> Any:
-        """The same as one line."""
-        import pandas as pd
-
-        return pd.DataFrame([self.to_dict()])
-
-    def _repr_html_(self) -> str:
-        return f"<p>{html.escape(repr(self))}</p>"
 
     def __repr__(self) -> str:
         heading = "Violation found." if self.findings else "No violation found."

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from privdl_mechanisms import DiscreteGaussian, DiscreteLaplace
+from privdl_mechanisms import GaussianMechanism, LaplaceMechanism
 
 costs = st.fractions(Fraction(1, 10**6), 1000)
 sensitivities = st.integers(1, 2**25)
@@ -15,14 +15,14 @@ sensitivities = st.integers(1, 2**25)
 
 @given(costs, sensitivities)
 def test_laplace_costs_at_most_what_was_asked_and_what_opendp_says(epsilon, sensitivity):
-    noise = DiscreteLaplace.calibrated(epsilon, sensitivity)
+    noise = LaplaceMechanism.calibrated(epsilon, sensitivity)
     assert epsilon * (1 - Fraction(1, 10**15)) <= noise.cost <= epsilon
     assert noise.measurement().map(sensitivity) == pytest.approx(float(noise.cost), rel=1e-12)
 
 
 @given(costs, sensitivities)
 def test_gaussian_costs_at_most_what_was_asked_and_more_than_opendp_says(mu_squared, sensitivity):
-    noise = DiscreteGaussian.calibrated(mu_squared, sensitivity)
+    noise = GaussianMechanism.calibrated(mu_squared, sensitivity)
     assert noise.cost <= mu_squared
     rho = noise.measurement().map(float(sensitivity))
     assert 2 * rho * (1 - 1e-14) <= noise.cost <= 2 * rho * (1 + 5e-6)
@@ -31,13 +31,13 @@ def test_gaussian_costs_at_most_what_was_asked_and_more_than_opendp_says(mu_squa
 @pytest.mark.parametrize("scale", [0, -1, math.nan, math.inf])
 def test_no_mechanism_is_without_noise(scale):
     with pytest.raises(ValueError, match="no noise"):
-        DiscreteLaplace(scale, 1)
+        LaplaceMechanism(scale, 1)
 
 
 @pytest.mark.parametrize("real", [True, False])
 @pytest.mark.parametrize(
     ("noise", "law"),
-    [(DiscreteLaplace(3.0, 1), "laplace"), (DiscreteGaussian(2000.0, 1), "normal")],
+    [(LaplaceMechanism(3.0, 1), "laplace"), (GaussianMechanism(2000.0, 1), "normal")],
 )
 def test_noise_follows_its_law_and_not_a_narrower_one(noise, law, real):
     """False alarms: 1e-7 a case."""

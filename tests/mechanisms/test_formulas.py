@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from privdl_mechanisms import DiscreteGaussian, DiscreteLaplace
+from privdl_mechanisms import GaussianMechanism, LaplaceMechanism
 from privdl_mechanisms.entropy import CERTAIN, Entropy
 from privdl_mechanisms.local import (
     LocalLaplace,
@@ -120,7 +120,7 @@ def test_the_coins_of_the_laplace_sampler_have_their_chances():
         assert heads.mean() == pytest.approx(math.exp(-above / below), abs=0.02)
 
 
-@pytest.mark.parametrize(("kind", "least"), [(DiscreteLaplace, 5e-324), (DiscreteGaussian, 1000)])
+@pytest.mark.parametrize(("kind", "least"), [(LaplaceMechanism, 5e-324), (GaussianMechanism, 1000)])
 def test_the_limits_on_a_scale_are_exact(kind, least):
     kind(least, 1), kind(2.0**56, 1)
     for scale, moved in ((math.nextafter(least, 0), 1), (2.0**56 + 16, 1), (2000, 0)):
@@ -131,16 +131,16 @@ def test_the_limits_on_a_scale_are_exact(kind, least):
 
 
 def test_scales_are_rounded_up_and_no_further():
-    assert DiscreteLaplace.calibrated(Fraction(1, 2), 3).scale == 6
-    assert DiscreteLaplace.calibrated(Fraction(3), 1).scale == math.nextafter(1 / 3, 1)
-    assert DiscreteGaussian(1000.0, 3).cost == Fraction(9, 999_996)
-    scale = DiscreteGaussian.calibrated(Fraction(9, 2000**2 - 4), 3).scale
+    assert LaplaceMechanism.calibrated(Fraction(1, 2), 3).scale == 6
+    assert LaplaceMechanism.calibrated(Fraction(3), 1).scale == math.nextafter(1 / 3, 1)
+    assert GaussianMechanism(1000.0, 3).cost == Fraction(9, 999_996)
+    scale = GaussianMechanism.calibrated(Fraction(9, 2000**2 - 4), 3).scale
     assert scale == math.nextafter(2000, 3000)
-    assert DiscreteGaussian.calibrated(Fraction(1), 1).scale == 1000
-    assert [(m.norm, m.pure) for m in (DiscreteLaplace, DiscreteGaussian)] == [(1, 1), (2, 0)]
+    assert GaussianMechanism.calibrated(Fraction(1), 1).scale == 1000
+    assert [(m.norm, m.pure) for m in (LaplaceMechanism, GaussianMechanism)] == [(1, 1), (2, 0)]
 
 
-@pytest.mark.parametrize("noise", [DiscreteLaplace(50.0, 1), DiscreteGaussian(1000.0, 1)])
+@pytest.mark.parametrize("noise", [LaplaceMechanism(50.0, 1), GaussianMechanism(1000.0, 1)])
 def test_simulated_noise_is_centred(noise):
     """Seeded. The tolerance is over five standard errors."""
     values = noise.simulate(np.full(100_000, 10**4), np.random.default_rng(0))
@@ -148,18 +148,18 @@ def test_simulated_noise_is_centred(noise):
 
 
 def test_a_share_states_its_terms():
-    assert share_of(DiscreteLaplace(120.0, 3), 9).terms == [(120, 1 / 9), (20, 1)]
-    ((scale, shape),) = share_of(DiscreteGaussian(8000.0, 3), 4).terms
+    assert share_of(LaplaceMechanism(120.0, 3), 9).terms == [(120, 1 / 9), (20, 1)]
+    ((scale, shape),) = share_of(GaussianMechanism(8000.0, 3), 4).terms
     assert (scale**2, shape) == (pytest.approx(8000**2 / 4 + 3, abs=1e-6), 1)
-    assert Fraction(share_of(DiscreteLaplace(1.0, 1), 2).own.scale) ** 2 >= Fraction(1, 8)
-    share_of(DiscreteLaplace(2.0**50, 1), 2)
+    assert Fraction(share_of(LaplaceMechanism(1.0, 1), 2).own.scale) ** 2 >= Fraction(1, 8)
+    share_of(LaplaceMechanism(2.0**50, 1), 2)
     with pytest.raises(ValueError, match="cannot be shared"):
-        share_of(DiscreteLaplace(2.0**50 + 1, 1), 2)
+        share_of(LaplaceMechanism(2.0**50 + 1, 1), 2)
 
 
 def test_a_polya_variable_has_its_part_of_the_geometric_mean():
     """False alarms: under 1e-6, as the tolerance is over five standard errors."""
-    draws = share_of(DiscreteLaplace(1.0, 1), 2).polya(6000)
+    draws = share_of(LaplaceMechanism(1.0, 1), 2).polya(6000)
     assert draws.min() == 0 and draws.mean() == pytest.approx(0.5 / (math.e - 1), abs=0.05)
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from privdl_mechanisms import DiscreteGaussian, DiscreteLaplace
+from privdl_mechanisms import GaussianMechanism, LaplaceMechanism
 from privdl_mechanisms.entropy import Entropy
 from privdl_mechanisms.masks import MaskingKey
 from privdl_mechanisms.shares import share_of, thinned
@@ -87,7 +87,7 @@ def fit(draws, full):
 
 @pytest.mark.parametrize(
     "full",
-    [*(DiscreteLaplace(b, 1) for b in (0.7, 40.0, 2.0**50)), DiscreteGaussian(2.0**50, 1)],
+    [*(LaplaceMechanism(b, 1) for b in (0.7, 40.0, 2.0**50)), GaussianMechanism(2.0**50, 1)],
 )
 def test_all_the_parts_make_the_full_noise_and_one_fewer_does_not(full):
     """False alarms: 1e-7 a case."""
@@ -103,7 +103,7 @@ def test_all_the_parts_make_the_full_noise_and_one_fewer_does_not(full):
 @pytest.mark.parametrize("scale", [0.7, 2.0**50])
 def test_the_seeded_share_has_the_real_one_s_distribution(scale):
     """False alarms: under 1e-7 a case."""
-    share, zeros = share_of(DiscreteLaplace(scale, 1), 2), np.zeros(8000, np.int64)
+    share, zeros = share_of(LaplaceMechanism(scale, 1), 2), np.zeros(8000, np.int64)
     real, rng = abs(share.add_noise(zeros)), np.random.default_rng(0)
     same, smaller = (abs(s.simulate(zeros, rng)) for s in (share, share_of(share.full, 4)))
     alike, unlike = (stats.ks_2samp(real, each, method="asymp").pvalue for each in (same, smaller))
@@ -112,7 +112,7 @@ def test_the_seeded_share_has_the_real_one_s_distribution(scale):
 
 @given(st.integers(2, 256), st.floats(1000, 2**50), st.integers(1, 2**25))
 def test_a_site_s_own_noise_costs_at_most_the_stated_multiple(parts, scale, sensitivity):
-    laplace, gaussian = DiscreteLaplace(scale, sensitivity), DiscreteGaussian(scale, sensitivity)
+    laplace, gaussian = LaplaceMechanism(scale, sensitivity), GaussianMechanism(scale, sensitivity)
     assert (share_of(laplace, parts).own.cost / laplace.cost) ** 2 <= 4 * parts
     own = share_of(gaussian, parts).own
     assert own.cost <= parts * gaussian.cost
@@ -122,7 +122,7 @@ def test_a_site_s_own_noise_costs_at_most_the_stated_multiple(parts, scale, sens
 @pytest.mark.parametrize(("scale", "parts"), [(1.0, 1), (2.0**51, 2)])
 def test_one_part_or_a_scale_that_could_wrap_is_refused(scale, parts):
     with pytest.raises(ValueError, match="cannot be shared"):
-        share_of(DiscreteLaplace(scale, 1), parts)
+        share_of(LaplaceMechanism(scale, 1), parts)
 
 
 def test_a_hundred_masks_cancel_exactly_and_ninety_nine_do_not():

@@ -16,7 +16,7 @@ from privdl.queries import Apply, Column, Counts, Sum
 from privdl.queries.plan import PlanRequest
 from privdl.sites import ExampleLevel
 from privdl.verify import replay, sample
-from privdl_mechanisms import DiscreteLaplace
+from privdl_mechanisms import LaplaceMechanism
 
 SCHEMA = Schema.of({"x": {"range": [-10, 10]}, "y": {"range": [-10, 10]}})
 FEW = {"x": [1.0, 2.0], "y": [0.0, 1.0]}
@@ -110,7 +110,7 @@ def floating_point_noise(simulate, self, values, rng):
     return values + rng.laplace(0, self.scale, len(values))
 
 
-NOISE, TOTAL = (DiscreteLaplace, "simulate"), (step, "lattice_total")
+NOISE, TOTAL = (LaplaceMechanism, "simulate"), (step, "lattice_total")
 ANSWER, X, Y = (step.CentralStep, "answer"), Column("x"), Column("y")
 NONE, ONE = {"x": [], "y": []}, {"x": [10.0], "y": [0.0]}
 TOTAL_X = asking(Sum((X,)))

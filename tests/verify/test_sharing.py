@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from privdl.verify import sharing
-from privdl_mechanisms import DiscreteLaplace
+from privdl_mechanisms import LaplaceMechanism
 from privdl_mechanisms.shares import GaussianShare, LaplaceShare
 
 
@@ -19,7 +19,7 @@ def test_a_total_meets_its_epsilon_and_a_lone_share_its_fallback():
 @pytest.mark.parametrize("bug", ["no noise of its own", "too small a share"])
 def test_too_little_noise_is_found(monkeypatch, bug):
     if bug == "no noise of its own":
-        monkeypatch.setattr(LaplaceShare, "own", DiscreteLaplace(1e-3, 1))
+        monkeypatch.setattr(LaplaceShare, "own", LaplaceMechanism(1e-3, 1))
         expected = {"lone-share"}
     else:
         for kind in (LaplaceShare, GaussianShare):

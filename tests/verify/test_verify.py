@@ -7,11 +7,11 @@ from privdl import Budget, InputError
 from privdl.accounting import Pure
 from privdl.protocols.registry import protocols
 from privdl.verify import replay, sample, suite
-from privdl_mechanisms import DiscreteLaplace
+from privdl_mechanisms import LaplaceMechanism
 
 
 def counts(scale, width=1, seed=0):
-    rng, noise = np.random.default_rng(seed), DiscreteLaplace(scale, 1)
+    rng, noise = np.random.default_rng(seed), LaplaceMechanism(scale, 1)
     return lambda value, runs: noise.simulate(np.full(runs * width, value), rng).reshape(runs, -1)
 
 

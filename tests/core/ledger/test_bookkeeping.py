@@ -22,7 +22,7 @@ from privdl.core.oracle import Grant, Portion, Request
 from privdl.core.privacy_filters import FILTERS, Spent
 from privdl.core.roster import Roster, SharedStep
 from privdl.errors import PlanLost, SiteStopped
-from privdl_mechanisms import DiscreteGaussian, DiscreteLaplace
+from privdl_mechanisms import GaussianMechanism, LaplaceMechanism
 from privdl_mechanisms.local import LocalRound
 
 D, SECRET = F(1, 10**6), "ab" * 32
@@ -125,10 +125,10 @@ def test_a_quote_and_a_repeat_write_nothing(ledger):
 
 def test_steps_are_rounded_up_to_whole_parts(ledger):
     ledger.reserve(plan())
-    used = [release(ledger, DiscreteLaplace(3.0, 1), step).used for step in "ab"]
+    used = [release(ledger, LaplaceMechanism(3.0, 1), step).used for step in "ab"]
     assert used == [333333333333333334, 666666666666666668]
     with pytest.raises(BudgetExceeded):
-        release(ledger, DiscreteLaplace(3.0, 1), "c")
+        release(ledger, LaplaceMechanism(3.0, 1), "c")
 
 
 def test_entities_are_handed_out_in_ranges_that_never_overlap(ledger):
@@ -149,11 +149,11 @@ def test_entities_are_handed_out_in_ranges_that_never_overlap(ledger):
 @pytest.mark.parametrize(
     ("request_", "entities", "mechanism"),
     [
-        (plan(), 0, DiscreteGaussian(1000.0, 1)),
-        (plan(delta=D), 0, DiscreteLaplace(1000.0, 1)),
+        (plan(), 0, GaussianMechanism(1000.0, 1)),
+        (plan(delta=D), 0, LaplaceMechanism(1000.0, 1)),
         (plan(), 0, LocalRound(1.0, 1)),
         (plan(), 9, LocalRound(9.0, None)),
-        (plan(study=True), 0, DiscreteLaplace(9.0, 1)),
+        (plan(study=True), 0, LaplaceMechanism(9.0, 1)),
     ],
 )
 def test_a_step_of_another_kind_than_its_plan_is_refused(ledger, request_, entities, mechanism):
@@ -165,16 +165,16 @@ def test_a_step_of_another_kind_than_its_plan_is_refused(ledger, request_, entit
 def test_noise_sized_for_another_charge_is_refused(ledger):
     ledger.reserve(plan())
     with pytest.raises(InputError, match="changed while"):
-        release(ledger, DiscreteLaplace(9.0, 1), charge=Charge("laplace", F(2)))
+        release(ledger, LaplaceMechanism(9.0, 1), charge=Charge("laplace", F(2)))
 
 
 def test_an_open_plan_stops_when_a_declaration_passes_the_budget(ledger):
     ledger.reserve(plan())
     custody.declare(ledger, "", [], Charge("laplace", F(9)))
-    release(ledger, DiscreteLaplace(9.0, 1))
+    release(ledger, LaplaceMechanism(9.0, 1))
     custody.declare(ledger, "", [], Charge("laplace", D))
     with pytest.raises(BudgetExceeded, match="More than the budget"):
-        release(ledger, DiscreteLaplace(9.0, 1), "1")
+        release(ledger, LaplaceMechanism(9.0, 1), "1")
 
 
 def test_calls_divide_a_study_and_give_back_what_they_do_not_use(ledger):
@@ -279,7 +279,7 @@ def test_a_checkpoint_names_recent_charges_and_ever_fewer_old_ones(ledger):
 )
 def test_an_entry_that_is_filed_wrongly_is_damage(ledger, damage, look_up):
     ledger.reserve(plan("first")), ledger.reserve(plan())
-    release(ledger, DiscreteLaplace(9.0, 1))
+    release(ledger, LaplaceMechanism(9.0, 1))
     edit(ledger, "DELETE FROM entries WHERE kind = 'answered'")
     edit(ledger, damage)
     with pytest.raises(LedgerError, match="damaged"):
@@ -319,7 +319,7 @@ def test_a_new_ledger_is_private_tracked_and_replaces_nothing(tmp_path):
 def test_equal_answers_are_stored_under_different_digests(ledger):
     ledger.reserve(plan())
     for step in "ab":
-        release(ledger, DiscreteLaplace(9.0, 1), step)
+        release(ledger, LaplaceMechanism(9.0, 1), step)
     rows = read(ledger, lambda db: db.execute("SELECT answer FROM answers").fetchall())
     bare = packing.pack_answer(np.zeros(1))
     assert rows[0] != rows[1] and len(rows[0][0]) == len(bare) + 16
@@ -346,7 +346,7 @@ def test_a_draw_needs_its_charge_its_roster_and_its_ledger(ledger):
 
     def draw(step="0", charge=charge, data="rows", compute=lambda: ("nonce", b"")):
         given = {"query": "q", "data": data, "charge": charge, "compute": compute}
-        mechanism = DiscreteLaplace(9.0, 1)
+        mechanism = LaplaceMechanism(9.0, 1)
         return draws.draw(ledger, grant, step, mechanism=mechanism, shared=shared, **given)
 
     def mask(step="0"):
@@ -373,7 +373,7 @@ def test_a_draw_needs_its_charge_its_roster_and_its_ledger(ledger):
         "nonce",
     )
     assert not read(ledger, lambda db: db.execute("SELECT * FROM draws").fetchall())
-    release(ledger, DiscreteLaplace(9.0, 1), "plain")
+    release(ledger, LaplaceMechanism(9.0, 1), "plain")
     for step in ("plain", "none"):
         with pytest.raises(InputError, match="not drawn for sharing"):
             mask(step)
@@ -414,11 +414,11 @@ def test_the_head_record_follows_each_charge_and_answer(tmp_path):
     ledger.reserve(plan())
     assert recorded(ledger) == (reserved := ledger.head())
     with pytest.raises(ZeroDivisionError):
-        release(ledger, DiscreteLaplace(9.0, 1), compute=lambda _: 1 / 0)
+        release(ledger, LaplaceMechanism(9.0, 1), compute=lambda _: 1 / 0)
     ledger.quote(plan("q"))
     assert recorded(ledger) == reserved != ledger.head()
     assert ledger.guard.track() is None and recorded(ledger) == ledger.head()
-    release(ledger, DiscreteLaplace(9.0, 1))
+    release(ledger, LaplaceMechanism(9.0, 1))
     assert recorded(ledger) == ledger.head()
     (record := path_of(ledger.terms.ledger)).unlink()
     ledger.quote(plan("q"))
@@ -506,14 +506,14 @@ def test_a_recovery_adds_each_later_plan_once_and_a_call_only_without_its_study(
     after_study = ledger.head()[:12]
     for request in (call("a", 0.5), plan(), plan("refunded", 2)):
         ledger.reserve(request)
-    ledger.cancel("refunded", "ann"), release(ledger, DiscreteLaplace(9.0, 1))
+    ledger.cancel("refunded", "ann"), release(ledger, LaplaceMechanism(9.0, 1))
     assert recover(ledger, copy_at(9, 20, "z")).spent.epsilon == 20 + 4 + 1
     assert recover(ledger, copy_at(9, 20, after_study, "z")).spent.epsilon == 20 + 2 + 1
 
 
 def test_a_step_puts_its_plan_under_way_and_a_replay_does_not(ledger):
     ledger.reserve(plan())
-    given = {"query": "q", "data": "rows", "mechanism": DiscreteLaplace(9.0, 1)}
+    given = {"query": "q", "data": "rows", "mechanism": LaplaceMechanism(9.0, 1)}
     for expected in (["p"], []):
         edit(ledger, "DELETE FROM unfinished")
         ledger.release("p", "0", "ann", compute=lambda _: "answer", **given)

@@ -17,7 +17,7 @@ from privdl import Budget, BudgetExceeded, InputError, LedgerError, Site
 from privdl.audit import audit
 from privdl.core.oracle import Request
 from privdl.sites.ledger import Ledger
-from privdl_mechanisms import DiscreteLaplace
+from privdl_mechanisms import LaplaceMechanism
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def ledger(tmp_path):
 
 
 def release(ledger, step="0", compute=lambda entry: "[1]", scale=4.0, **changes):
-    request = {"query": "q", "data": "v1", "mechanism": DiscreteLaplace(scale, 1)} | changes
+    request = {"query": "q", "data": "v1", "mechanism": LaplaceMechanism(scale, 1)} | changes
     return ledger.release("p", step, "ann", compute=compute, **request)
 
 
