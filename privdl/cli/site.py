@@ -63,6 +63,7 @@ def init(
 ) -> None:
     """Create a site and its ledger."""
     from privdl import Budget, Schema, Site
+    from privdl.ingest.names import check_site_name
     from privdl.sites.changes import preview_site
 
     table, budget = Schema.read(schema), Budget(epsilon, delta)
@@ -84,6 +85,7 @@ def init(
     }
     cluster = _cluster(workers, memory)
     if dry_run:
+        check_site_name(name or folder.resolve().name)
         return _show_dry_run(preview_site(folder, data, table, budget, **terms), table, json)
     _show(Site.create(folder, data, table, budget, name=name, workers=cluster, **terms), json)
 

@@ -22,6 +22,17 @@ def fold_site(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", fold_label(name))
 
 
+def check_site_name(name: object) -> None:
+    """A site's name is permanent, and stands in one line of every report."""
+    breaks = ("Cc", "Cs", "Zl", "Zp")  # Unicode's control codes, surrogates and line breaks.
+    if not (isinstance(name, str) and name.strip() and len(name) <= 200) or any(
+        unicodedata.category(letter) in breaks for letter in name
+    ):
+        raise InputError(
+            f"{name!r:.80} cannot name a site. Give name= (--name) one line of 1 to 200 characters."
+        )
+
+
 def match_columns(header: Sequence[str], wanted: Collection[str]) -> dict[str, int]:
     """The position of each wanted column that `header` has. An exact spelling beats a loose one."""
     exact: dict[str, list[int]] = {}

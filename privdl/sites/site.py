@@ -16,6 +16,7 @@ from privdl.core.schema import Schema
 from privdl.core.table import PrivateTable
 from privdl.errors import InputError, LedgerError, warn
 from privdl.ingest.intake import Intake
+from privdl.ingest.names import check_site_name
 from privdl.ingest.tables import Dialect
 from privdl.queries.status import Status
 from privdl.sites import plans
@@ -78,7 +79,9 @@ class Site(AnsweringSite):
         one_row_each: bool = False,
     ) -> None:
         if name is None:
-            name = Path(data).name.split(".")[0] if isinstance(data, str | PathLike) else "site"
+            name = Path(data).name.split(".")[0] if isinstance(data, str | PathLike) else ""
+            name = name.strip() or "site"
+        check_site_name(name)
         shared = budget if isinstance(budget, Ledger) else None
         notion = notion_of(shared.terms.privacy if shared else privacy)
         change = Change.first(data, schema, notion, self._new_secret(), dialect, one_row_each)
@@ -114,6 +117,7 @@ class Site(AnsweringSite):
         """
         place, notion = Folder(Path(folder).resolve()), notion_of(privacy)
         # Refuse what can be refused before a long read.
+        check_site_name(name := name or place.path.name)
         change = Change.first(data, schema, notion, secrets.token_hex(32), dialect, one_row_each)
         _check_budget(budget)
         notion.rule(composition)
@@ -123,7 +127,7 @@ class Site(AnsweringSite):
             added = rows.add(change)
             place.write_cluster(cluster)
             loaded = place.seal(added.version, added.settings)
-            terms = name or place.path.name, budget, notion
+            terms = name, budget, notion
             Site._new_ledger(place.ledger, *terms, rows.table(added.version), loaded, composition)
         site = Site.open(place.path)
         site.intake = added.intake

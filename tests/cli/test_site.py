@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import privdl
+
 INIT = "site init north --data rows.csv --schema schema.toml --epsilon 2000"
 SCHEMA = """target = "ill"
 [columns]
@@ -46,6 +48,15 @@ def test_a_dry_run_stores_nothing_and_shows_what_is_unknown(run):
     assert "Zebedee" in run("site update north --data rows.csv --dry-run")
     assert "already loaded" in run("site update north --data rows.csv --append --dry-run", 2)
     assert files == {path: path.read_bytes() for path in Path("north").rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("name", ["north\nNo findings.", "a\x1b[2J", "a\u2028b", " ", "n" * 201])
+def test_a_site_s_name_is_one_line(frame, schema, name):
+    with pytest.raises(privdl.InputError, match="cannot name a site"):
+        privdl.Site.create("north", frame, schema, privdl.Budget(1), name=name)
+    with pytest.raises(privdl.InputError, match="cannot name a site"):
+        privdl.Site(frame, schema, privdl.Budget(1), name=name)
+    assert not Path("north").exists()
 
 
 def test_a_recode_stays_in_the_site_s_settings(run):
