@@ -99,7 +99,7 @@ class Study(Federation):
             purpose=purpose or "study",
             plan=resume,
         ).but(study=True)
-        attempt = Attempt(request, request.key[:32], resume)
+        attempt = Attempt(request, resume)
         with given.until_delivered() as delivery:
             delivery.enter_context(attempt)
             request = attempt.resumed(given.dry_run)

@@ -16,7 +16,7 @@ from privdl.errors import (
     Unfinished,
     warn,
 )
-from privdl.queries.journal import Note, order_of, take_note
+from privdl.queries.journal import Call, Note, order_of, take_note
 from privdl.queries.plan import Plan, PlanRequest, Progress, at_each
 
 # What a site holds of a plan: its status, nothing, or the fault that kept the site from saying.
@@ -30,8 +30,11 @@ class Attempt:
     _dry_run = False
     divisible = False  # Whether some of the sites could finish the plan without the others.
 
-    def __init__(self, request: PlanRequest, call: str, resume: str | None) -> None:
-        self._request, self._call, self._resume = request, call, resume
+    def __init__(
+        self, request: PlanRequest, resume: str | None, name: str = "", arguments: str = ""
+    ) -> None:
+        self._request, self._resume = request, resume
+        self._call = Call.of(request, name, arguments)
         self._before: list[Holding] = [None] * len(request.sites)
         self._grants: list[Grant] = []  # Set once any site may have charged.
 
@@ -52,11 +55,14 @@ class Attempt:
                     f"No site holds a plan {self._resume!r} of yours. `privdl site plans` lists "
                     "them. To start a new one, leave out --resume."
                 )
-            if not self._resume and any(each.state == "finished" for each in held):
-                self._note.close(False)  # It was finished by its id, from somewhere else.
+            # A finished plan was finished by its id, from somewhere else.
+            over = not self._resume and any(each.state == "finished" for each in held)
+            if not over:
+                self._refuse_if_lost(held)
+            if over or self._note.outdated:
+                self._note.close(False)
                 self._take_note()
                 continue
-            self._refuse_if_lost(held)
             if held and not dry_run:
                 warn(f"Resuming plan {self._note.plan}: what it has paid for is not paid again.")
             return self._request
@@ -93,16 +99,21 @@ class Attempt:
         """Raise PlanLost, after refunding what can be, if a refresh or recovery closed the plan."""
         # Where every site has answered, the stored answers may be all that is needed. They are of
         # rows that have been replaced, though, so only the plan's id asks for them.
-        begun = sum(each.steps > 0 for each in held) == len(self._before)
-        if (begun and self._resume) or not any(each.state == "lost" for each in held):
+        outdated = self._note.outdated
+        begun = not outdated and sum(each.steps > 0 for each in held) == len(self._before)
+        lost = any(each.state == "lost" for each in held)
+        if (begun and self._resume) or not (lost or (outdated and held)):
             return
-        for i, each in enumerate(self._before):
+        for site, each in zip(self._request.sites, self._before, strict=True):
             if isinstance(each, PlanStatus) and each.state == "open" and not self._dry_run:
-                site = self._request.sites[i]  # It refunds the plan if that has no step.
-                site.cancel(site.quote(self._request.requests[i]))
+                # This refunds a plan that has no step. A site reads only whose plan it is.
+                site.cancel(Grant.model_construct(plan=each.plan, analyst=each.analyst))
         self._before = self._holdings()
+        if not any(self._before) and not self._resume:
+            return  # All of it was refunded, so nothing is lost.
+        cause = ", as a site has changed its schema" if outdated else ""
         hint = f" If it had all its answers, --resume {self._note.plan} gives their result."
-        raise PlanLost(f"Plan {self._note.plan} cannot go on.{hint if begun else ''}")
+        raise PlanLost(f"Plan {self._note.plan} cannot go on{cause}.{hint if begun else ''}")
 
     def _take_note(self) -> None:
         order = order_of(self._resume) if self._resume else None

@@ -5,18 +5,50 @@ the call holds the note's lock, which the system frees if that process dies. So 
 running or has finished is never resumed, and each of several racing calls gets its own plan.
 """
 
+import hashlib
 import json
 import os
 import secrets
 import sqlite3
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from privdl.core.oracle import Oracle
+from privdl.core.oracle import Oracle, Request
 from privdl.core.state import state_folder
 from privdl.errors import warn
+from privdl.queries.plan import PlanRequest
+
+# These terms of a request follow from the schema, so the same command may change them.
+_FROM_SCHEMA = {"schema_version", "noise", "steps", "work", "where"}
+
+
+class Call(NamedTuple):
+    """Digests of a call. None depends on the plan's id or on the order of the sites."""
+
+    kind: str  # Its name, sites, budget, analyst and purpose: all that a new schema leaves alone.
+    schemas: str  # The sites' schema versions.
+    details: str  # Everything else that decides its queries.
+
+    @classmethod
+    def of(cls, request: PlanRequest, name: str, arguments: str) -> "Call":
+        def digest(text: str, terms: set[str]) -> str:
+            each = (
+                f"{s.identity} {getattr(s, 'holder', '')} {ask.model_dump_json(include=terms)}"
+                for s, ask in zip(request.sites, request.requests, strict=True)
+            )
+            return hashlib.sha256("\n".join([text, *sorted(each)]).encode()).hexdigest()[:20]
+
+        lasting = set(Request.model_fields) - _FROM_SCHEMA - {"plan"}
+        return cls(
+            digest(name, lasting), digest("", {"schema_version"}), digest(arguments, _FROM_SCHEMA)
+        )
+
+    def repeats(self, earlier: "Call") -> bool:
+        """Details cannot be compared across a change of schema, so then the kind decides."""
+        return self == earlier or (self.kind == earlier.kind and self.schemas != earlier.schemas)
 
 
 @dataclass(frozen=True)
@@ -27,23 +59,25 @@ class Note:
     order: list[str]  # The sites' identities, in the order in which the plan began.
     earlier: bool  # Whether an earlier call wrote it.
     close: Callable[[bool], None]  # Takes whether to keep the note, for a repeat to find.
+    outdated: bool = False  # Whether a site's schema has changed since it was written.
 
 
-def take_note(sites: Sequence[Oracle], call: str, plan: str | None = None) -> Note:
+def take_note(sites: Sequence[Oracle], call: Call, plan: str | None = None) -> Note:
     """The note of an unfinished `call` that nobody is running, or else a new one.
 
-    `call` is a digest of all that makes two calls the same. `plan` asks for that plan alone.
+    `plan` asks for that plan alone.
     """
     order = [site.identity for site in sites]
     if in_memory := [site for site in sites if site.address is None]:
         return _in_memory(min(in_memory, key=lambda site: site.identity), call, plan, order)
     folder = state_folder() / "calls"
     try:
-        for path in sorted(folder.glob(f"{call}.*.json")):
-            if (note := _resumed(path, plan)) is not None:
-                return note
+        for path in sorted(folder.glob(f"{call.kind}.*.*.*.json")):
+            earlier = Call(*path.name.split(".")[:3])
+            if call.repeats(earlier) and (note := _resumed(path, plan)):
+                return replace(note, outdated=earlier != call)
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        path = folder / f"{call}.{secrets.token_hex(8)}.json"
+        path = folder / ".".join([*call, secrets.token_hex(8), "json"])
         return _written(path, plan or secrets.token_hex(8), order)
     except (OSError, sqlite3.Error) as error:
         warn(
@@ -62,20 +96,20 @@ def order_of(plan: str) -> list[str] | None:
     return None
 
 
-def _in_memory(site: Oracle, call: str, plan: str | None, order: list[str]) -> Note:
+def _in_memory(site: Oracle, call: Call, plan: str | None, order: list[str]) -> Note:
     """A plan at a site in memory ends with that site, so its note is kept there."""
-    idle: dict[tuple[str, str], list[str]] = vars(site).setdefault("_unfinished", {})
-    name, began = plan or secrets.token_hex(8), None
-    for key in [key for key in list(idle) if key[0] == call and plan in (None, key[1])]:
-        if (began := idle.pop(key, None)) is not None:  # Only one thread's pop finds it.
-            name = key[1]
+    idle: dict[tuple[Call, str], list[str]] = vars(site).setdefault("_unfinished", {})
+    key, began = (call, plan or secrets.token_hex(8)), None
+    for other in [each for each in list(idle) if call.repeats(each[0]) and plan in (None, each[1])]:
+        if (began := idle.pop(other, None)) is not None:  # Only one thread's pop finds it.
+            key = other
             break
 
     def close(keep: bool) -> None:
         if keep:
-            idle[call, name] = began or order
+            idle[key] = began or order
 
-    return Note(name, began or order, began is not None, close)
+    return Note(key[1], began or order, began is not None, close, outdated=key[0] != call)
 
 
 def _written(path: Path, plan: str, order: list[str]) -> Note:

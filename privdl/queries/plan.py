@@ -1,6 +1,5 @@
 """A protocol's view of its sites: one reserved plan, whose answers are summed over the sites."""
 
-import hashlib
 import math
 import re
 import secrets
@@ -119,15 +118,6 @@ class PlanRequest:
                 for site, budget in zip(oracles, budgets, strict=True)
             )
             return cls(oracles, tuple(requests))
-
-    @property
-    def key(self) -> str:
-        """A digest of what is asked of whom, whatever the plan's id and the order of the sites."""
-        each = (
-            f"{site.identity} {getattr(site, 'holder', '')} {ask.model_dump_json(exclude={'plan'})}"
-            for site, ask in zip(self.sites, self.requests, strict=True)
-        )
-        return hashlib.sha256("\n".join(sorted(each)).encode()).hexdigest()
 
     def but(self, **changes: Any) -> "PlanRequest":
         """This request, with some of its terms changed at every site."""

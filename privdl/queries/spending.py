@@ -1,6 +1,5 @@
 """The one way to spend: every statistic, fit and evaluation is a `Job` given to `spend`."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import wraps
@@ -87,8 +86,7 @@ def spend(
     sites = federation(sites)
     spending = replace(spending, shared=spending.shared or sites.shared)
     request = request_for(sites, job, spending)
-    call = hashlib.sha256(f"{job.name}\n{job.key}\n{spending.shared}\n{request.key}".encode())
-    attempt = Attempt(request, call.hexdigest()[:32], spending.resume)
+    attempt = Attempt(request, spending.resume, f"{job.name} {spending.shared}", job.key)
     attempt.divisible = job.query is not None and not spending.shared
     with sites.until_delivered() as delivery:
         delivery.enter_context(attempt)

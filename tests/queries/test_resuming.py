@@ -260,6 +260,46 @@ def test_a_plan_lost_to_a_refresh_says_so_and_the_next_repeat_starts_anew(folder
     assert Three().fit(sites, 1).guarantee.plan != plan and spent(sites) == [2, 2]
 
 
+def reordered(schema):
+    columns = schema.model_dump()["columns"]
+    columns["sex"]["categories"] = columns["sex"]["categories"][::-1]
+    return privdl.Schema.of(columns, schema.target)
+
+
+@pytest.mark.filterwarnings("ignore:.*is now lost")
+@pytest.mark.parametrize("stored", [True, False])
+@pytest.mark.parametrize("by_sex", [False, True])  # Such a filter reads otherwise afterwards.
+def test_a_plan_lost_to_a_new_schema_says_so(folders, frame, schema, stored, by_sex):
+    site = folders()[0] if stored else Site(frame, schema, Budget(9))
+    where = {"sex": schema["sex"].categories[0]} if by_sex else None
+    plan = interrupted(Three(), [site], where=where)
+    site.update(frame, schema=reordered(schema), force=True)
+    with pytest.raises(PlanLost, match=f"changed its schema.*{plan} has spent epsilon 1"):
+        Three().fit(site, 1, where=where)
+    assert spent([site]) == [1]
+    assert Three().fit(site, 1, where=where).guarantee.plan != plan and spent([site]) == [2]
+
+
+def test_a_plan_with_no_step_is_refunded_after_a_new_schema(folders, frame, schema):
+    site = folders()[0]
+    with failing([site], 1, Killed, True), pytest.raises(Killed):
+        privdl.count(site, epsilon=100)
+    assert spent([site]) == [100]
+    site.update(frame[:300], schema=reordered(schema), force=True)
+    assert privdl.count(site, epsilon=100).value == 300 and spent([site]) == [100]
+
+
+@pytest.mark.filterwarnings("ignore:.*is now lost")
+def test_answers_are_never_read_under_another_schema(folders, frame, schema):
+    site = folders()[0]
+    with failing([site], 2, Killed, True), pytest.raises(Killed):
+        privdl.histogram(site, "sex", epsilon=100)
+    site.update(frame[:300], schema=reordered(schema), force=True)
+    for _ in range(2):  # The second time, no note is left to say that the schema has changed.
+        with pytest.raises(PlanLost, match="schema"):
+            privdl.histogram(site, "sex", epsilon=100, resume=site.ledger.plans()[0].plan)
+
+
 def test_the_others_give_their_part_free_if_a_site_is_gone(folders):
     sites = folders()
     with failing(sites, 5, SiteUnavailable, False), pytest.raises(SiteUnavailable) as error:

@@ -87,6 +87,7 @@ class Reserved(_Dated):
     own: tuple[Fraction, Fraction]  # The epsilons and deltas of this analyst's plans, added up.
     study: Literal[True] | None = None  # Set if calls divide it, in place of steps.
     within: Within | None = None
+    schema_version: int | None = None  # Of the request, if that gave one.
 
     def status(self, steps: int = 0) -> PlanStatus:
         return PlanStatus(

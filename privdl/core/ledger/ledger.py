@@ -26,7 +26,7 @@ from privdl.core.ledger.guard import FileGuard, Guard
 from privdl.core.ledger.storage import FileStorage, MemoryStorage, Storage, transaction
 from privdl.core.oracle import Request
 from privdl.core.privacy_filters import FILTERS, Spent, SumFilter
-from privdl.errors import BudgetExceeded, InputError, LedgerError, validating
+from privdl.errors import BudgetExceeded, InputError, LedgerError, PlanLost, validating
 from privdl_mechanisms import Mechanism
 from privdl_mechanisms.local import LocalRound
 
@@ -189,6 +189,9 @@ class CoreLedger:
                     f"Plan {ask.plan!r} was reserved on other terms: {held.wanted}"
                     + (f", share {float(held.within.share):g}." if held.within else ".")
                 )
+            # Stored answers name categories by position, so another schema would misread them.
+            if not held.study and len({ask.schema_version, held.schema_version} - {None}) > 1:
+                raise PlanLost(f"Plan {ask.plan!r} was asked under an earlier schema.")
             return held, False
         if any(lost.plan == ask.plan for each in records.recoveries(db) for lost in each.missing):
             raise steps.lost_in_recovery(ask.plan)
@@ -216,6 +219,7 @@ class CoreLedger:
             own=own,
             study=ask.study or None,
             within=within,
+            schema_version=ask.schema_version,
         ), True
 
     def transaction(self, *, write: bool) -> AbstractContextManager[sqlite3.Connection]:
