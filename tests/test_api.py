@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 import privdl
+from privdl.protocols.registry import protocol_named
 
 TOP = {name: getattr(privdl, name) for name in privdl.__all__}
 PACKAGES = [privdl, *(each for each in TOP.values() if hasattr(each, "__all__"))]
@@ -101,6 +102,7 @@ def test_results_share_one_interface(frame, schema):
         site.status(),
         privdl.audit.audit([site]),
         privdl.planning.plan(epsilon=1),
+        privdl.planning.preview(protocol_named("glm").order(site, 1)),
         privdl.verify.sample(lambda bit: bit, 0, 1, epsilon=1, runs=500),
     ]
     for result in results:

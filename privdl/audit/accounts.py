@@ -1,6 +1,7 @@
 """One site's spending, as plain values."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, Context
@@ -9,8 +10,11 @@ from typing import Literal, NamedTuple
 from privdl.accounting import Row
 from privdl.accounting.releases import written
 from privdl.audit.sharing import SharingAccount, surcharge
+from privdl.core.budget import Budget, Charge
+from privdl.core.privacy_filters import Spent
 
 USUAL_DELTA = 1e-6  # For Gaussian noise, when nobody names a delta.
+FALSE_POSITIVE_RATES = (0.01, 0.1)  # At which the attacker's success is stated.
 Basis = Literal["guaranteed", "if fixed in advance"]
 
 
@@ -26,6 +30,10 @@ class Figure(NamedTuple):
 
     epsilon: float
     delta: float
+
+    @classmethod
+    def of(cls, exact: Budget | Charge | Spent) -> "Figure":
+        return cls(float(exact.epsilon), float(exact.delta))
 
     @classmethod
     def added(cls, figures: Iterable["Figure"]) -> "Figure":
@@ -49,7 +57,6 @@ class Protection:
     assumptions: tuple[str, ...]
     relation: str | None  # None where the figure holds under either, or the question is moot.
     differential: bool = True
-    local: bool = False
     unit: str = "row"  # What a ledger protects: "row", or "person" with all their rows.
 
 
@@ -74,6 +81,9 @@ class Spend(NamedTuple):
     delta: float
     id: str
     row: Row | None = None  # If it is not from a ledger.
+
+
+COLUMNS = Spend._fields[:-1]
 
 
 @dataclass(frozen=True)
@@ -137,6 +147,14 @@ class Account:
             return self.figure
         own = Figure(status.fallback_epsilon, status.fallback_delta)
         return Figure.added([own, self.in_files]) if self.in_files else own
+
+
+def overlapping(accounts: Iterable[Account], disjoint: bool) -> list[list[Account]]:
+    """The groups of accounts that can hold one person: each site's if `disjoint`, or else all."""
+    groups = defaultdict(list)
+    for account in accounts:
+        groups[account.site if disjoint else ""].append(account)
+    return list(groups.values())
 
 
 def across_sites(accounts: Iterable[Account]) -> Figure:

@@ -12,14 +12,14 @@ from privdl.accounting.accountant import checked_delta
 from privdl.accounting.noises import POISSON
 from privdl.accounting.partitions import common_unit
 from privdl.accounting.releases import checked
-from privdl.audit.accounts import Account, Figure, Spend, across_sites, rounded_up
+from privdl.audit.accounts import Account, Figure, Spend, across_sites, overlapping, rounded_up
 from privdl.audit.ledgers import ledger_account
 from privdl.audit.receipts import check_receipts
 from privdl.audit.results import Audit
 from privdl.audit.schedules import composed, default_delta, site_accounts
 from privdl.audit.sharing import surcharge
 from privdl.audit.sources import distinct, read_sources
-from privdl.audit.statement import some_of
+from privdl.audit.tables import some_of
 from privdl.errors import InputError
 from privdl.ingest.tables import Dialect
 
@@ -81,13 +81,17 @@ def audit(
 
     rows = [row for listing in listings for row in listing.rows]
     unit = _unit([account for _, account in chains], rows, notes)
-    at = _files_delta(rows, delta, notes)
-    accounts = site_accounts([account for _, account in chains], listings, at)
+    files_delta = _files_delta(rows, delta, notes)
+    accounts = site_accounts([account for _, account in chains], listings, files_delta)
     # Distributional privacy is about samples, not people, so it is added to no other figure.
     people = [account for account in accounts if account.protection.differential]
     counted = people or accounts
-    one_site = _at_one_site(counted, [account.figure for account in counted])
-    all_sites = Figure.added([across_sites(people), *([composed(rows, at)] if rows else [])])
+    one_site = Figure.worst(
+        Figure.added(a.figure for a in site) for site in overlapping(counted, disjoint=True)
+    )
+    all_sites = Figure.added(
+        [across_sites(people), *([composed(rows, files_delta)] if rows else [])]
+    )
     if not people:
         all_sites = one_site
     headline = one_site if disjoint else all_sites
@@ -112,9 +116,9 @@ def audit(
         over_limit=over,
         one_site=one_site,
         all_sites=all_sites,
-        if_adaptive=_if_adaptive(people, rows, at, disjoint) if rows else None,
-        by_analyst=_totals("analyst", counted, at, apart),
-        by_purpose=_totals("purpose", counted, at, apart),
+        if_adaptive=_if_adaptive(people, rows, files_delta, disjoint) if rows else None,
+        by_analyst=_totals("analyst", counted, files_delta, apart),
+        by_purpose=_totals("purpose", counted, files_delta, apart),
     )
 
 
@@ -133,6 +137,7 @@ def _unit(ledgers: Sequence[Account], rows: Sequence[Row], notes: list[str]) -> 
 
 
 def _files_delta(rows: Sequence[Row], delta: float | None, notes: list[str]) -> float:
+    """The delta at which releases that are in no ledger are priced."""
     if not rows:
         return 0.0
     private = [row for row in rows if not isinstance(row.release, NonPrivate)]
@@ -148,13 +153,6 @@ def _files_delta(rows: Sequence[Row], delta: float | None, notes: list[str]) -> 
     return usual if delta is None else delta
 
 
-def _at_one_site(accounts: Sequence[Account], figures: Sequence[Figure]) -> Figure:
-    sites = defaultdict(list)
-    for account, figure in zip(accounts, figures, strict=True):
-        sites[account.site].append(figure)
-    return Figure.worst(map(Figure.added, sites.values()))
-
-
 def _if_adaptive(
     accounts: Sequence[Account], rows: Sequence[Row], delta: float, disjoint: bool
 ) -> Figure:
@@ -163,20 +161,18 @@ def _if_adaptive(
         return Figure.added([across_sites(some), *files])
 
     if disjoint:
-        return _at_one_site(accounts, [total([account], account.rows) for account in accounts])
+        sites = overlapping(accounts, disjoint)
+        return Figure.worst(Figure.added(total([a], a.rows) for a in site) for site in sites)
     return total(accounts, rows)
 
 
 def _mixed_relations(accounts: Sequence[Account], disjoint: bool) -> list[str]:
     """A finding wherever figures under different relations are added."""
-    groups: dict[str, dict[str | None, str]] = defaultdict(dict)
-    for account in accounts:
-        if account.spends:
-            groups[account.site if disjoint else ""][account.protection.relation] = account.site
+    spending = overlapping((account for account in accounts if account.spends), disjoint)
     return [
         f"Mixed neighbouring relations: {sites['add/remove']} uses add/remove and "
         f"{sites['replace-one']} uses replace-one, so their total holds under neither."
-        for sites in groups.values()
+        for sites in ({a.protection.relation: a.site for a in group} for group in spending)
         if {"add/remove", "replace-one"} <= sites.keys()
     ]
 
@@ -184,10 +180,8 @@ def _mixed_relations(accounts: Sequence[Account], disjoint: bool) -> list[str]:
 def _over_limit(
     headline: Figure, accounts: Sequence[Account], limit: float, delta: float | None
 ) -> list[str]:
-    figures = {"The total": headline}
+    figures = {"The total": headline} if any(a.protection.differential for a in accounts) else {}
     figures |= {f"{a.site}: the total": a.figure for a in accounts if not a.protection.differential}
-    if not any(account.protection.differential for account in accounts):
-        del figures["The total"]
     findings = []
     for whose, figure in figures.items():
         if figure.epsilon > limit:
@@ -230,7 +224,7 @@ def _remarks(accounts: Sequence[Account], headline: Figure, delta: float | None)
 def _totals(
     label: str, accounts: Sequence[Account], delta: float, apart: bool
 ) -> list[dict[str, Any]]:
-    """For each analyst or purpose, dearest first: its plans added, and its files' rows composed."""
+    """For each analyst or purpose, costliest first: its plans added, and its rows composed."""
     groups: dict[str, dict[str, list[Spend]]] = defaultdict(lambda: defaultdict(list))
     shared = {(a.site, p.payer): p for a in accounts if a.sharing for p in a.sharing.by_plan}
     spends = [spend for account in accounts for spend in account.spends]

@@ -1,15 +1,15 @@
 """What the report's first page says: as much as a board can read and sign on one sheet."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from privdl.audit.accounts import Account, rounded_up
-from privdl.audit.figures import FALSE_POSITIVE_RATES, AuditFigures
-from privdl.audit.statement import assumptions, some_of
+from privdl.audit.accounts import FALSE_POSITIVE_RATES, Account, rounded_up
+from privdl.audit.tables import assumptions, some_of
 from privdl.queries.sharing import few_colluders
 from privdl.report.page import shortened
 
-MAX_SITES, MAX_FINDINGS, MAX_ASSUMPTIONS = 24, 3, 2
+MAX_SITES, MAX_ASSUMPTIONS = 24, 2
 
 _CHANGES = {
     "budget": "The budget was raised at",
@@ -46,17 +46,14 @@ DEPLOYMENTS = {
 }
 
 
-def board(audit: AuditFigures) -> dict[str, Any]:
-    """What the template `audit_board.html` needs."""
+def board(accounts: Sequence[Account], attacker: Sequence[float]) -> dict[str, Any]:
+    """What the template `audit_board.html` needs. `attacker` is the audit's `tradeoff`."""
     # Trouble first, so that it is never among the sites that are left for a later page.
-    ranked = sorted(audit.accounts, key=lambda a: (not a.findings, -a.figure.epsilon, a.site))
+    ranked = sorted(accounts, key=lambda a: (not a.findings, -a.figure.epsilon, a.site))
     wide = len(ranked) <= 6
     lines = [_line(account, 60 if wide else 20) for account in ranked[:MAX_SITES]]
     half = len(lines) if wide else math.ceil(len(lines) / 2)
-    rates = zip(FALSE_POSITIVE_RATES, audit.tradeoff(), strict=False)
-    # The verdict itself states a breach of the limit.
-    findings = [text for text in audit.findings if text not in audit.over_limit]
-    assumed = assumptions(audit)
+    rates = zip(FALSE_POSITIVE_RATES, attacker, strict=False)
     return {
         "tables": [part for part in (lines[:half], lines[half:]) if part],
         "more_sites": len(ranked) - len(lines),
@@ -66,19 +63,13 @@ def board(audit: AuditFigures) -> dict[str, Any]:
             if (sites := [a.site for a in ranked if any(e[1] == kind for e in a.events)])
         ],
         "starred": any(line["spent"].endswith("*") for line in lines),
-        "findings": findings[:MAX_FINDINGS],
-        "more_findings": max(len(findings) - MAX_FINDINGS, 0),
-        "assumptions": assumed[:MAX_ASSUMPTIONS],
+        "assumptions": assumptions(accounts)[:MAX_ASSUMPTIONS],
         # Rounded up, as the second of each pair is an upper bound.
         "rates": [(round(100 * false), math.ceil(100 * true - 1e-6)) for false, true in rates],
-        "deployments": DEPLOYMENTS.get(audit.unit or "person", ()) if audit.differential else (),
-        "epsilon": _short(audit.epsilon),
-        "delta": rounded_up(audit.delta, 2),
-        "one_site": _short(audit.one_site.epsilon),
-        "all_sites": _short(audit.all_sites.epsilon),
-        "fallback": audit.fallback and _short(audit.fallback.epsilon),
-        "colluders": few_colluders(audit.colluders),
-        "if_adaptive": audit.if_adaptive and _short(audit.if_adaptive.epsilon),
+        "deployments": DEPLOYMENTS,
+        "short": _short,
+        "rounded_up": rounded_up,
+        "few_colluders": few_colluders,
     }
 
 

@@ -8,11 +8,11 @@ from privdl import accounting
 from privdl.audit.accounts import Account, Figure, Protection, Spend
 from privdl.audit.chain import Findings, verified_entries
 from privdl.audit.records import Records
-from privdl.audit.replay import Replay, figure_of
+from privdl.audit.replay import Replay
 from privdl.audit.sharing import SharingAccount
 from privdl.core.budget import Budget
 from privdl.core.ledger.entries import Opened
-from privdl.core.notions import Local, notion_of
+from privdl.core.notions import Local, Notion, notion_of
 from privdl.core.privacy_filters import FILTERS
 from privdl.errors import InputError
 
@@ -24,7 +24,8 @@ def ledger_account(records: Records, delta: float | None) -> Account:
     findings = Findings()
     replay, terms = _replayed(records, findings)
     name = terms.site if terms else records.name
-    protection = _protection(terms, findings)
+    notion = _notion(terms, findings) if terms else None
+    protection = _protection(notion) if notion else _UNKNOWN
     spends = []
     for plan in replay.plans.values():
         own = plan.figure()
@@ -35,7 +36,9 @@ def ledger_account(records: Records, delta: float | None) -> Account:
                 f"take more than it holds: their noise gives {own.epsilon:g}.",
             )
         who = name, plan.time, plan.analyst, plan.purpose
-        noise = plan.source or ("local" if protection.local else plan.charge.noise)
+        noise = plan.source or (
+            notion.noise_name(plan.charge.noise) if notion else plan.charge.noise
+        )
         spends.append(Spend(*who, noise, plan.steps, *own, plan.name))
     # A ledger of which nothing can be read bounds nothing.
     figure = replay.figure() if terms or spends else Figure(math.inf, 0.0)
@@ -53,7 +56,7 @@ def ledger_account(records: Records, delta: float | None) -> Account:
     )
     if terms is None:
         return account
-    budget = figure_of(replay.budget)
+    budget = Figure.of(replay.budget)
     account = replace(
         account,
         budget=budget,
@@ -64,7 +67,7 @@ def ledger_account(records: Records, delta: float | None) -> Account:
     )
     if not replay.sound or records.unrecovered:
         return account
-    left = replay.rule.left(replay.budget, replay.spent)
+    left = replay.filter.left(replay.budget, replay.spent)
     account = replace(account, left=Figure(float(left.laplace_epsilon), float(left.delta)))
     if protection.differential and spends and not any(p.source for p in replay.plans.values()):
         delta = min(figure.delta or budget.delta, 0.5) if delta is None else delta
@@ -91,7 +94,7 @@ def _replayed(records: Records, findings: Findings) -> tuple[Replay, Opened | No
     if records.unrecovered:
         replay.take(len(records.rows) + 1, records.unrecovered)
         replay.events.pop()
-    if terms and (reason := replay.rule.stopped(replay.budget, replay.spent)) and replay.sound:
+    if terms and (reason := replay.filter.stopped(replay.budget, replay.spent)) and replay.sound:
         findings.add("stops", reason[0].lower() + reason[1:])
     if terms is None:
         findings.add("terms", "the ledger does not begin with its terms, so its budget is unknown.")
@@ -100,14 +103,15 @@ def _replayed(records: Records, findings: Findings) -> tuple[Replay, Opened | No
     return replay, terms
 
 
-def _protection(terms: Opened | None, findings: Findings) -> Protection:
-    if terms is None:
-        return _UNKNOWN
+def _notion(terms: Opened, findings: Findings) -> Notion | None:
     try:
-        notion = notion_of(terms.privacy)
+        return notion_of(terms.privacy)
     except InputError as error:
         findings.add("terms", f"the terms name no known kind of {error}")
-        return _UNKNOWN
+        return None
+
+
+def _protection(notion: Notion) -> Protection:
     relation = {"add-remove": "add/remove", "replace-one": "replace-one"}.get(notion.neighbours)
     if isinstance(notion, Local) and notion.entity != "site":
         relation = "replace-one"  # Who the entities are is public.
@@ -117,7 +121,6 @@ def _protection(terms: Opened | None, findings: Findings) -> Protection:
         tuple(notion.assumptions),
         relation,
         differential=notion.notion != "distributional",
-        local=isinstance(notion, Local),
         unit="person" if notion.person else "row",
     )
 

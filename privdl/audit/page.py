@@ -1,4 +1,4 @@
-"""An audit as a page."""
+"""What an audit's report shows beside its figures: the first sheet, the plots and the dates."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,48 +9,37 @@ from typing import Any
 import numpy as np
 
 from privdl.accounting import Row
-from privdl.audit import statement
-from privdl.audit.accounts import Account
+from privdl.audit.accounts import FALSE_POSITIVE_RATES, Account
 from privdl.audit.board import board
-from privdl.audit.figures import FALSE_POSITIVE_RATES, AuditFigures
 from privdl.audit.schedules import composed
-from privdl.report.page import render
+from privdl.audit.tables import every_assumption, protections
 from privdl.report.spending import MAX_PANELS, SpendingLine, plot_spending, plot_tradeoff
 
 MAX_LINES, MAX_NOTEBOOK_LINES = 500, 20
+CURVE_RATES = sorted({*np.linspace(0, 1, 101), *np.geomspace(1e-4, 0.1, 30), *FALSE_POSITIVE_RATES})
 _POINTS = 30  # On the line of a site with files. Each composes the releases so far.
 _DATES = ("%Y-%m", "%Y/%m/%d", "%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y", "%B %Y", "%b %Y")
 _EARLIEST = datetime.min.replace(tzinfo=UTC)
 
 
-def page(
-    audit: AuditFigures, title: str | None, organisation: str | None, period: str | None
-) -> str:
-    times = [when for a in audit.accounts for spend in a.spends if (when := _moment(spend.time))]
-    dated = f"records dated {min(times):%Y-%m-%d} to {max(times):%Y-%m-%d}" if times else None
-    heading = {"title": title or "Privacy audit", "organisation": organisation}
-    return render("audit.html", **heading, period=period or dated, **page_context(audit))
+def dates_of(accounts: Sequence[Account]) -> str | None:
+    times = [when for a in accounts for spend in a.spends if (when := _moment(spend.time))]
+    return f"records dated {min(times):%Y-%m-%d} to {max(times):%Y-%m-%d}" if times else None
 
 
-def fragment(audit: AuditFigures) -> str:
-    """The figures and findings alone, for a notebook."""
-    return render("audit_summary.html", **_words(audit, MAX_NOTEBOOK_LINES))
-
-
-def page_context(audit: AuditFigures) -> dict[str, Any]:
-    """What the template `audit_section.html` needs."""
-    spending = [account for account in audit.accounts if account.spends]
-    dearest = sorted(spending, key=lambda account: -account.figure.epsilon)[:MAX_PANELS]
-    rates = sorted({*np.linspace(0, 1, 101), *np.geomspace(1e-4, 0.1, 30), *FALSE_POSITIVE_RATES})
-    bounds = audit.tradeoff(rates)
-    return _words(audit, MAX_LINES) | {
-        "board": board(audit),
-        "attacker": statement.attacker(audit),
-        "protections": statement.protections(audit),
-        "assumed": statement.every_assumption(audit),
-        "spending_plot": plot_spending(list(map(spending_line, dearest))) if dearest else None,
-        "not_plotted": len(spending) - len(dearest),
-        "tradeoff_plot": plot_tradeoff(rates, bounds, FALSE_POSITIVE_RATES) if bounds else None,
+def page_context(
+    accounts: Sequence[Account], curve: Sequence[float], marked: Sequence[float]
+) -> dict[str, Any]:
+    """`curve` is the attacker's success at `CURVE_RATES`, and `marked` at FALSE_POSITIVE_RATES."""
+    spending = [account for account in accounts if account.spends]
+    plotted = sorted(spending, key=lambda account: -account.figure.epsilon)[:MAX_PANELS]
+    return {
+        "board": board(accounts, marked),
+        "protections": protections(accounts),
+        "assumed": every_assumption(accounts),
+        "spending_plot": plot_spending(list(map(spending_line, plotted))) if plotted else None,
+        "not_plotted": len(spending) - len(plotted),
+        "tradeoff_plot": plot_tradeoff(CURVE_RATES, curve, FALSE_POSITIVE_RATES) if curve else None,
         "today": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     }
 
@@ -84,11 +73,6 @@ def _total(charges: Sequence[Row | float], delta: float) -> float:
     rows = [charge for charge in charges if isinstance(charge, Row)]
     ledger = next((charge for charge in reversed(charges) if not isinstance(charge, Row)), 0.0)
     return ledger + composed(rows, delta).epsilon
-
-
-def _words(audit: AuditFigures, most: int) -> dict[str, Any]:
-    words = {"verdict": statement.verdict(audit), "summary": statement.summary(audit)}
-    return words | {"audit": audit, "tables": statement.tables(audit, most)}
 
 
 @lru_cache(maxsize=4096)

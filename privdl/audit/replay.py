@@ -6,8 +6,9 @@ from fractions import Fraction
 
 from privdl.audit.accounts import USUAL_DELTA, Figure
 from privdl.audit.chain import Findings
+from privdl.audit.noise import RECORDED
 from privdl.audit.sharing import fault, joining
-from privdl.core.budget import Budget, Charge
+from privdl.core.budget import Charge
 from privdl.core.gaussian import largest_epsilon
 from privdl.core.ledger.entries import (
     WHOLE,
@@ -29,9 +30,8 @@ from privdl.core.privacy_filters import FILTERS, Spent
 from privdl.errors import BudgetExceeded
 from privdl.sites.declaring import understated
 from privdl.sites.sharing_status import SharingHistory
-from privdl_mechanisms.discrete import MIN_SIGMA
 
-_NONE = Fraction(0), Fraction(0)
+_ZERO = Fraction(0)
 _CLOSE = 1e-9  # Another machine's library functions may differ in the last digits of a mu².
 
 
@@ -73,20 +73,21 @@ class Replay:
 
     terms: Opened
     findings: Findings
-    spent: Spent = field(default_factory=Spent)
-    recorded: Spent = field(default_factory=Spent)
+    spent: Spent = field(default_factory=Spent)  # As worked out here.
+    recorded: Spent = field(default_factory=Spent)  # The last balance that disagreed with that.
+    # Each analyst's epsilon and delta.
     own: dict[str, tuple[Fraction, Fraction]] = field(default_factory=dict)
     plans: dict[str, ReplayedPlan] = field(default_factory=dict)
     history: list[tuple[str, float]] = field(default_factory=list)
     sound: bool = True  # Whether the filter's own guarantee applies.
     events: list[tuple[str, str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    data: str | None = None
+    data: str | None = None  # The digest of the rows that were last loaded.
     sharing: SharingHistory = field(default_factory=SharingHistory)
 
     def __post_init__(self) -> None:
-        self.rule, self.budget = FILTERS[self.terms.composition], self.terms.budget
-        self.budgets = [(self.terms.time, figure_of(self.budget))]
+        self.filter, self.budget = FILTERS[self.terms.composition], self.terms.budget
+        self.budgets = [(self.terms.time, Figure.of(self.budget))]
 
     def take(self, number: int, entry: Entry) -> None:
         """Any entry but the first. An `Answered` bears only on the stored answers."""
@@ -120,12 +121,12 @@ class Replay:
     def reserve(self, number: int, entry: Reserved) -> None:
         charge = entry.charge
         try:
-            due, self.spent = self.rule.admit(self.budget, self.spent, entry.wanted, charge.noise)
+            due, self.spent = self.filter.admit(self.budget, self.spent, entry.wanted, charge.noise)
         except BudgetExceeded:
             self._find("plans over the budget", f"entry {number} goes over the budget.")
             due = Charge.of(charge.noise, entry.wanted.epsilon, entry.wanted.delta)
-            total = self.spent.epsilon + due.epsilon, self.spent.delta + due.delta
-            self.spent = replace(self.spent, epsilon=total[0], delta=total[1])
+            epsilon, delta = self.spent.epsilon + due.epsilon, self.spent.delta + due.delta
+            self.spent = replace(self.spent, epsilon=epsilon, delta=delta)
         if charge.entities:
             due = replace(due, entities=charge.entities)
         if not _agree(charge, due):
@@ -136,8 +137,7 @@ class Replay:
             )
             charge = due
         self._begin(number, entry, charge).study = bool(entry.study)
-        epsilon, delta = self.own.get(entry.analyst, _NONE)
-        self._settle(number, entry, (epsilon + charge.epsilon, delta + charge.delta))
+        self._settle(number, entry, charge.epsilon, charge.delta)
 
     def call(self, number: int, entry: Reserved, within: Within) -> None:
         """A call costs nothing more if its study has that share left, and it holds no more."""
@@ -157,7 +157,7 @@ class Replay:
             plan.purpose += f" (a share of {float(within.share):g} of study {within.study})"
         else:
             self._find("calls over a study", f"entry {number} takes more than its study has left.")
-        self._settle(number, entry, self.own.get(entry.analyst, _NONE))
+        self._settle(number, entry)
 
     def cancel(self, number: int, entry: Cancelled) -> None:
         plan = self.plans.get(entry.plan)
@@ -168,16 +168,15 @@ class Replay:
         del self.plans[entry.plan]
         if plan.within:
             self.plans[plan.within].share -= plan.share
-            return self._settle(number, entry, self.own.get(entry.analyst, _NONE))
-        self.spent = self.rule.cancel(self.spent, plan.charge)
-        epsilon, delta = self.own.get(entry.analyst, _NONE)
-        self._settle(number, entry, (epsilon - plan.charge.epsilon, delta - plan.charge.delta))
+            return self._settle(number, entry)
+        self.spent = self.filter.cancel(self.spent, plan.charge)
+        self._settle(number, entry, -plan.charge.epsilon, -plan.charge.delta)
 
     def release(self, number: int, entry: Released) -> None:
-        gaussian, plan = entry.noise == "gaussian", self.plans.get(entry.plan)
-        if not plan or plan.closed or plan.study or gaussian == plan.charge.pure:
+        noise, plan = RECORDED[entry.noise], self.plans.get(entry.plan)
+        if not plan or plan.closed or plan.study or noise.charged_as != plan.charge.noise:
             plan = self._unpaid(number, entry)
-        top, bottom = _cost(gaussian, entry.scale, entry.sensitivity)
+        top, bottom = noise.cost(entry.scale, entry.sensitivity)
         cost, total = top / bottom if bottom else math.inf, plan.charge.total
         part = 2 * WHOLE
         if bottom and total:
@@ -204,7 +203,7 @@ class Replay:
     def declare(self, number: int, entry: Declared) -> None:
         if understated(entry, self.terms.composition):
             self._find("wrong charges", f"entry {number} charges less than its releases cost.")
-        self.spent = self.rule.add(self.budget, self.spent, entry.charge)
+        self.spent = self.filter.add(self.budget, self.spent, entry.charge)
         self._outside(number, entry, entry.purpose, entry.charge)
         self._balance(number, entry)
         cost = self.plans[f"entry {number}"].figure() if entry.charge else "an unknown cost"
@@ -230,7 +229,7 @@ class Replay:
         self._balance(number, entry)
         text = (
             "The ledger was recovered from a backup or copy. The entries that it lacked were "
-            f"charged as {Figure(float(gap.epsilon), float(gap.delta))}."
+            f"charged as {Figure.of(gap)}."
         )
         self.events.append((entry.time, "recovery", text))
 
@@ -241,8 +240,8 @@ class Replay:
         if self.terms.composition != "sum" or new.epsilon < old.epsilon or new.delta < old.delta:
             return self._find("terms", f"entry {number} changes the budget as it may not.")
         self.budget = new
-        self.budgets.append((entry.time, figure_of(new)))
-        self.events.append((entry.time, "budget", f"The budget was raised to {figure_of(new)}."))
+        self.budgets.append((entry.time, Figure.of(new)))
+        self.events.append((entry.time, "budget", f"The budget was raised to {Figure.of(new)}."))
 
     def track(self, entry: Tracked) -> None:
         text = (
@@ -258,10 +257,9 @@ class Replay:
         if self.spent.unpriced:
             return Figure(math.inf, 0.0)
         if self.sound:
-            return Figure(*map(float, self.rule.guarantee(self.budget, self.spent)))
+            return Figure(*map(float, self.filter.guarantee(self.budget, self.spent)))
         found = Figure.added(plan.figure() for plan in self.plans.values())
-        claimed = Figure(float(self.recorded.epsilon), float(self.recorded.delta))
-        return Figure.worst([found, claimed])
+        return Figure.worst([found, Figure.of(self.recorded)])
 
     def _begin(self, number: int, entry: Reserved, charge: Charge) -> ReplayedPlan:
         if earlier := self.plans.pop(entry.plan, None):
@@ -273,32 +271,31 @@ class Replay:
     def _outside(
         self, number: int, entry: Declared | Recovered, purpose: str, charge: Charge | None
     ) -> None:
-        name, priced = f"entry {number}", charge or Charge("laplace", Fraction(0))
-        self.plans[name] = ReplayedPlan(
-            name,
-            entry.time,
-            "",
-            purpose,
-            priced,
-            closed=True,
-            source=entry.kind,
-            unpriced=not charge,
-        )
+        """Add a plan for a charge whose steps are not in this ledger."""
+        name, priced = f"entry {number}", charge or Charge("laplace", _ZERO)
+        plan = self.plans[name] = ReplayedPlan(name, entry.time, "", purpose, priced, closed=True)
+        plan.source, plan.unpriced = entry.kind, not charge
 
     def _unpaid(self, number: int, entry: Released) -> ReplayedPlan:
         key = f"{entry.plan} unpaid {entry.noise}"
         if key not in self.plans:
             self._find("uncharged plans", f"entry {number} is a release that no plan pays for.")
-            charge = Charge("gaussian" if entry.noise == "gaussian" else "laplace", Fraction(0))
+            charge = Charge(RECORDED[entry.noise].charged_as, Fraction(0))
             self.plans[key] = ReplayedPlan(
                 entry.plan, entry.time or "", "", "", charge, overdrawn=True
             )
         return self.plans[key]
 
     def _settle(
-        self, number: int, entry: Reserved | Cancelled, own: tuple[Fraction, Fraction]
+        self,
+        number: int,
+        entry: Reserved | Cancelled,
+        epsilon: Fraction = _ZERO,
+        delta: Fraction = _ZERO,
     ) -> None:
-        self.own[entry.analyst] = own
+        """Add to the analyst's total, and check the entry's balances."""
+        before = self.own.get(entry.analyst, (_ZERO, _ZERO))
+        self.own[entry.analyst] = own = before[0] + epsilon, before[1] + delta
         self._balance(number, entry, own == entry.own)
 
     def _balance(self, number: int, entry: Balance, own_agrees: bool = True) -> None:
@@ -309,29 +306,12 @@ class Replay:
                 )
             if 0 <= entry.spent.delta <= 1 and 0 <= entry.spent.epsilon < 1e30:
                 self.recorded = entry.spent
-        total = self.rule.guarantee(self.budget, self.spent)[0]
+        total = self.filter.guarantee(self.budget, self.spent)[0]
         self.history.append((entry.time, float(total)))
 
     def _find(self, kind: str, text: str) -> None:
         self.sound = False
         self.findings.add(kind, text)
-
-
-def figure_of(budget: Budget | Spent) -> Figure:
-    return Figure(float(budget.epsilon), float(budget.delta))
-
-
-def _cost(gaussian: bool, scale: float, sensitivity: int) -> tuple[int, int]:
-    """A step's epsilon or mu², as an exact ratio. It is 1/0 for noise that no site may draw.
-
-    Worked out apart from the mechanisms, whose word an audit is there to check.
-    """
-    if sensitivity < 1 or scale <= 0 or (gaussian and scale < MIN_SIGMA):
-        return 1, 0
-    top, bottom = scale.as_integer_ratio()
-    if gaussian:  # sensitivity² / (scale² − 4)
-        return (sensitivity * bottom) ** 2, top**2 - 4 * bottom**2
-    return sensitivity * bottom, top
 
 
 def _agree(recorded: Charge | Spent, due: Charge | Spent) -> bool:

@@ -68,7 +68,7 @@ def site_accounts(
         return f"{name} (other releases)" if apart else name
 
     own: dict[str, list[Row]] = defaultdict(list)
-    borne: dict[str, list[Row]] = defaultdict(list)
+    siteless: dict[str, list[Row]] = defaultdict(list)
     for name, rows, _ in listings:
         sites = {site: site_named(site) for site in dict.fromkeys(r.site for r in rows) if site}
         # Files of one name in two folders are numbered. Both belong to a ledger of that name.
@@ -80,14 +80,13 @@ def site_accounts(
         # A release at no named site may have drawn on any of them.
         shared = [row for row in rows if not row.site]
         for site in set(sites.values()):
-            borne[site] += shared
-    files = {site: _account(site, rows, borne[site], delta) for site, rows in own.items()}
+            siteless[site] += shared
+    files = {site: _account(site, rows, siteless[site], delta) for site, rows in own.items()}
     if twice := next((site for site in files if f"{site} (2)" in known), None):
         raise InputError(f"Two ledgers are named {twice}. Audit its releases with one at a time.")
     accounts = [replace(ledger, in_ledger=ledger.figure) for ledger in ledgers]
-    return [_joined(a, files.pop(a.site)) if a.site in files else a for a in accounts] + [
-        *files.values()
-    ]
+    accounts = [_joined(a, files.pop(a.site)) if a.site in files else a for a in accounts]
+    return accounts + list(files.values())
 
 
 @lru_cache(maxsize=256)
@@ -149,8 +148,8 @@ def _joined(ledger: Account, files: Account) -> Account:
     )
 
 
-def _account(site: str, own: list[Row], borne: list[Row], delta: float) -> Account:
-    findings, for_one_run, spends, rows = Findings(), [], [], own + borne
+def _account(site: str, own: list[Row], siteless: list[Row], delta: float) -> Account:
+    findings, for_one_run, spends, rows = Findings(), [], [], own + siteless
     for row in own:
         release = row.release
         stated = release.epsilon_delta()

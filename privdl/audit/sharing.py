@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 
+from privdl.audit.noise import RECORDED
 from privdl.core.budget import Budget, largest_mu_squared
 from privdl.core.gaussian import pure_mu
 from privdl.core.ledger.entries import Released
@@ -100,7 +101,7 @@ def fault(step: Released, roster: Roster | None) -> str | None:
         return "counts on more honest sites than its roster allows"
     # Each ratio is a squared scale: that of the whole noise, over that of the site's own.
     ratio = (Fraction(shared.scale) / Fraction(shared.own_scale)) ** 2 * _ROUNDING
-    if shared.scale < step.scale or ratio > shared.parts * (4 if step.noise == "laplace" else 1):
+    if shared.scale < step.scale or ratio > shared.parts * RECORDED[step.noise].own_divisor:
         return "adds less noise than it is charged for"
     return None
 

@@ -19,7 +19,7 @@ from privdl.ingest.tables import Dialect
 def read_sources(
     sources: Any, dialect: Dialect | None, notes: list[str]
 ) -> tuple[list[Records], list[Listing]]:
-    """Release values, rows and dicts that are given loose make one list, named "releases"."""
+    """Ledgers, and lists of releases. Those that are given one by one make a single list."""
     single = isinstance(sources, str | Mapping) or not isinstance(sources, Iterable)
     ledgers, listings, loose = [], [], []
     paths: list[Path] = []
@@ -45,8 +45,7 @@ def read_sources(
         raise InputError("Give a site, a ledger or some releases to audit.")
     taken, named = Counter[str](), []
     for name, rows, ignored in listings:
-        taken[name] += 1
-        own = f"{name} ({taken[name]})" if taken[name] > 1 else name
+        own = _numbered(name, taken)
         named.append(Listing(own, apart(rows, own)))
         if ignored:
             notes.append(f"{own}: ignored {', '.join(ignored)}.")
@@ -64,10 +63,7 @@ def distinct(
     taken = Counter[str]()
     for records, account in chains:
         if account.ledger not in names or not account.ledger:
-            taken[account.site] += 1
-            names[account.ledger] = account.site + f" ({taken[account.site]})" * (
-                taken[account.site] > 1
-            )
+            names[account.ledger] = _numbered(account.site, taken)
         if (site := names[account.ledger]) != account.site:
             spends = [spend._replace(site=site) for spend in account.spends]
             account = replace(account, site=site, spends=spends)
@@ -89,3 +85,9 @@ def distinct(
                     "budget. Both are counted in full."
                 )
     return kept
+
+
+def _numbered(name: str, taken: Counter[str]) -> str:
+    """`name` the first time, and then "name (2)" and so on."""
+    taken[name] += 1
+    return f"{name} ({taken[name]})" if taken[name] > 1 else name

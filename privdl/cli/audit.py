@@ -73,17 +73,17 @@ def audit(
 
 
 def _show(result: "Audit") -> None:
-    from privdl.audit import statement
+    from privdl.audit import tables
 
     _line(result.verdict)
     _line("")
-    for title, (headings, lines, left_out) in statement.tables(result, MAX_LINES).items():
+    for title, (headings, lines, left_out) in result.tables(MAX_LINES).items():
         if lines and (title in ("events", "releases") or title.startswith(headings[0])):
             show_table(headings, lines)
             say(f"and {left_out:,} more {title}: --json gives all.\n" if left_out else "")
-    for text in statement.protections(result):
+    for text in tables.protections(result.accounts):
         _line(text)
-    for text in statement.every_assumption(result):
+    for text in tables.every_assumption(result.accounts):
         _line(f"Assumed of {text.replace('Every site', 'every site', 1)}")
     for account in result.accounts:
         if account.receipt:
@@ -91,7 +91,7 @@ def _show(result: "Audit") -> None:
     for text in result.notes:
         _line(f"Note: {text}")
     findings = [f"Finding: {text}" for text in result.findings] or ["No findings."]
-    for text in ("", *statement.summary(result), statement.attacker(result), "", *findings):
+    for text in ("", *result.summary(), result.attacker(), "", *findings):
         _line(text)
 
 

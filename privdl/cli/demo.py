@@ -15,7 +15,6 @@ def demo(
     json: options.Json = False,
 ) -> None:
     """Make sites from bundled data, train, compare and audit."""
-    from privdl.audit.statement import tables
     from privdl.compare.comparison import NOT_PRIVATE
     from privdl.demo.run import run
 
@@ -29,6 +28,6 @@ def demo(
     say(f"\n{NOT_PRIVATE}")
     show_table(*outcome.comparison.table())
     say("\nThe audit of the ledgers:")
-    show_table(*tables(outcome.audit, len(outcome.audit.accounts))["sites"][:2])
+    show_table(*outcome.audit.tables(len(outcome.audit.accounts))["sites"][:2])
     say(str(outcome.audit))
     say(f"\nOpen {outcome.report} for the report.")

@@ -62,6 +62,10 @@ class _Notion(Strict):
         """A plan's noise, and the entities that its steps divide (0 if they divide its budget)."""
         return noise, 0
 
+    def noise_name(self, noise: NoiseKind) -> str:
+        """What people are told of a plan that is charged as `noise`."""
+        return noise
+
     def step(self, schema: Schema, charge: Charge, query: Query, share: float) -> Step:
         """How `query` is answered for `share` of a plan."""
         step = self._priced(schema, charge, query, share)
@@ -219,6 +223,9 @@ class Local(_Notion):
     def terms(self, wanted: Budget, noise: NoiseKind, steps: int) -> tuple[NoiseKind, int]:
         enough = self.entities >= MIN_ENTITIES_TO_DIVIDE and wanted.epsilon <= MAX_EPSILON_TO_DIVIDE
         return "laplace", self.entities if enough and steps > 1 else 0
+
+    def noise_name(self, noise: NoiseKind) -> str:
+        return "local"
 
     def _step(self, schema: Schema, charge: Charge, query: Query, share: Fraction) -> Step:
         if charge.entities:

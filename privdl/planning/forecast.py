@@ -175,7 +175,7 @@ def plan(
     terms |= {"shared": shared, "colluders": colluders}
     with validating("plan"):
         scenario = Scenario(sites=1 if sites is None else sites, **terms)
-    local = privacy == "local"
+    local = scenario.local
     if local and rows is not None:
         raise InputError("Under local privacy each site counts as one row. Give sites, not rows.")
     size = sites if local else rows
@@ -216,7 +216,7 @@ def plan(
         delta=float(priced.charge.delta),
         queries=queries,
         statistic="sum" if range else "count",
-        noise="local" if local else priced.noise.kind,
+        noise=priced.notion.noise_name(priced.noise.kind),
         scale=priced.noise.scale,
         sd=answers.deviation(priced.noises),
         margin=margin_of(priced),

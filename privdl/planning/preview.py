@@ -1,13 +1,17 @@
-"""What an order would charge each site, and what that would leave."""
+"""What a call would charge each site, and what that would leave."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from fractions import Fraction
+from typing import Any
 
-from privdl.core.budget import Charge
+from privdl.core.budget import Charge, exact
+from privdl.core.notions import notion_of
 from privdl.core.oracle import Grant, Oracle, Request
+from privdl.core.privacy_filters import rounded_down
 from privdl.errors import InputError
 from privdl.queries.plan import PlanRequest
 from privdl.remote import RemoteSite
+from privdl.results import TableResult
 from privdl.sites import Site
 
 
@@ -37,7 +41,33 @@ class Preview:
     note: str = ""
 
 
-def preview(order: PlanRequest) -> list[Preview]:
+class DryRun(TableResult, list[Preview]):
+    """What `preview` returns: a list with a `Preview` for each site."""
+
+    def records(self) -> list[dict[str, Any]]:
+        """A line for each site."""
+        return [asdict(each) for each in self]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--dry-run --json` prints."""
+        return {"dry_run": True, "sites": self.records()}
+
+    def table(self) -> tuple[list[str], list[list[str]]]:
+        """What is left is rounded down, so that it can be asked for."""
+        lines = []
+        for each in self:
+            left = each.left_epsilon, each.left_gaussian_epsilon, each.left_delta
+            shown = (rounded_down(exact(amount, "left")) for amount in left)
+            lines.append([each.site, each.noise, f"{each.epsilon:g}", f"{each.delta:g}", *shown])
+        charges = ["site", "noise", "epsilon", "delta"]
+        return [*charges, "left, Laplace", "left, Gaussian", "left, delta"], lines
+
+    @property
+    def note(self) -> str:
+        return "\n".join(f"{each.site}: {each.note}" for each in self if each.note)
+
+
+def preview(order: PlanRequest) -> DryRun:
     """Each site's charge, or the refusal that the order would meet. Writes nothing.
 
     Parameters
@@ -47,7 +77,8 @@ def preview(order: PlanRequest) -> list[Preview]:
 
     Returns
     -------
-    list of Preview
+    DryRun
+        A list of `Preview`, with `to_frame` and `to_dict`.
 
     Examples
     --------
@@ -59,7 +90,7 @@ def preview(order: PlanRequest) -> list[Preview]:
     >>> [each.left_epsilon for each in preview(protocol_named("box").order(site, epsilon=1))]
     [2.0]
     """
-    return list(map(_at, order.sites, order.requests, order.quote()))
+    return DryRun(map(_at, order.sites, order.requests, order.quote()))
 
 
 def _at(site: Oracle, request: Request, grant: Grant) -> Preview:
@@ -86,5 +117,5 @@ def _at(site: Oracle, request: Request, grant: Grant) -> Preview:
             f"The study has paid for this. A share of {within.share:g} would leave "
             f"{max(had - within.share, 0):.6g} of it."
         )
-    noise = "local" if grant.privacy["notion"] == "local" else charge.noise
+    noise = notion_of(grant.privacy).noise_name(charge.noise)
     return Preview(grant.site, noise, float(charge.epsilon), float(charge.delta), *left, note)
