@@ -18,9 +18,9 @@ from privdl.cli import options
 from privdl.errors import InputError, warn
 
 if TYPE_CHECKING:
-    from privdl.core.schema import Schema
     from privdl.ingest.sheets import Dialect
     from privdl.protocols.model import Model
+    from privdl.protocols.recodes import Reading
 
 ROWS_AT_ONCE = 1 << 13
 Columns = dict[str, list[Any]]
@@ -34,8 +34,11 @@ def predict(
         list[str] | None, Option("--id", metavar="COL", help="Copy this column too. Repeats.")
     ] = None,
     schema: Annotated[
-        Path | None, Option(help="Your own schema, for its recodes and date formats.")
+        Path | None, Option(help="The schema of this file, for its recodes and date formats.")
     ] = None,
+    no_recodes: Annotated[
+        bool, Option("--no-recodes", help="The rows need none: unknown values are missing.")
+    ] = False,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
@@ -49,14 +52,16 @@ def predict(
 
     options.spare([model_file, file], out)
     model = Model.read(model_file)
-    table = model.table.spelled(Schema.read(schema).spellings if schema else {})
+    if schema and no_recodes:
+        raise InputError("Give --schema or --no-recodes, not both.")
+    reading = model.reading(Schema.read(schema) if schema else model.table if no_recodes else None)
     dialect = options.dialect([file], separator, decimal, encoding) or Dialect()
     with ExitStack() as stack:
         # Nothing is printed until the last row is read, since a footer gets the file refused.
         held = stack.enter_context(SpooledTemporaryFile(1 << 20, "w+", encoding="utf-8"))
         sheet = stack.enter_context(replacing(out, _mark(ids or ()))) if out else held
         done = 0
-        for number, columns in enumerate(_scored(model, table, file, dialect, ids or ())):
+        for number, columns in enumerate(_scored(model, reading, file, dialect, ids or ())):
             if out or not json:
                 _write_csv(sheet, columns, header=not number)
             if json and columns["prediction"]:
@@ -73,13 +78,14 @@ def predict(
 
 
 def _scored(
-    model: "Model", table: "Schema", file: Path, dialect: "Dialect", ids: Sequence[str]
+    model: "Model", reading: "Reading", file: Path, dialect: "Dialect", ids: Sequence[str]
 ) -> Iterator[Columns]:
     """The output, a few thousand rows at a time. An empty row has its prediction like any other."""
     from privdl.ingest.cells import held, listed
     from privdl.ingest.intake import batches, wanted_of
-    from privdl.ingest.parsing import CellCounts, parse, warn_of_unknown
+    from privdl.ingest.parsing import CellCounts, parse
 
+    table = reading.schema
     headings = ["prediction", *(f"p({label})" for label in model.classes)]
     if clash := set(ids) & set(headings):
         raise InputError(f"The output has its own column {min(clash)!r}. Rename that one.")
@@ -102,7 +108,7 @@ def _scored(
             }
     if empty_rows:
         warn(f"{file}: {empty_rows:,} row(s) have only empty cells. Each still gets its line.")
-    warn_of_unknown(tallies, str(file), " To apply your recodes, give --schema.")
+    reading.check(tallies, str(file))
 
 
 def _mark(ids: Sequence[str]) -> str:

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from privdl.core.answers import Answer, Noise
 from privdl.core.budget import Budget, Charge, NoiseKind
+from privdl.core.columns import Spelling
 from privdl.core.expressions import Scalar
 from privdl.core.query import Query
 from privdl.core.schema import Schema, Strict
@@ -89,8 +90,14 @@ class Oracle(ABC):
     name: str
     schema: Schema
     schema_version = 0  # How often the custodian has changed the columns or their recodes.
+    spellings: Mapping[str, Spelling] | None = None  # Known only in the process that has the rows.
 
     privacy_facts: Mapping[str, Any] = MappingProxyType({})  # As a grant's `privacy`.
+
+    @property
+    def recoded(self) -> tuple[str, ...]:
+        """The columns in which a recode gives a valid cell another meaning. Public."""
+        return ()
 
     @property
     def address(self) -> str | None:

@@ -4,7 +4,7 @@ import math
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -68,10 +68,10 @@ class Parsed:
 Column = tuple[NDArray[Any], CellCounts]
 
 
-def warn_of_unknown(tallies: Mapping[str, CellCounts], source: str, advice: str = "") -> None:
+def warn_of_unknown(tallies: Mapping[str, CellCounts], source: str) -> None:
     """Tell whoever holds the rows of cells that the schema does not explain."""
     if unknown := [f"{name} ({t.unknown:,})" for name, t in tallies.items() if t.unknown]:
-        warn(f"{source}: unknown values were read as missing in {', '.join(unknown)}.{advice}")
+        warn(f"{source}: unknown values were read as missing in {', '.join(unknown)}.")
 
 
 def parse(
@@ -98,6 +98,31 @@ def parse(
         raise InputError("The table's columns differ in length.")
     tallies |= derive(columns, schema, names)
     return Parsed({name: columns[name] for name in names}, tallies, max(sizes, default=0))
+
+
+def overridden(schema: Schema) -> tuple[str, ...]:
+    """The columns in which a spelling changes what an otherwise valid cell means, as 999 = "".
+
+    Such a recode comes from a codebook, so the column's name can be public. Recodes of unknown
+    cells are suggested from the rows, so not even their existence is.
+    """
+    return tuple(name for name, own in schema.spellings.items() if _overrides(schema[name], own))
+
+
+def _overrides(spec: Numeric | Categorical, spelling: Spelling) -> bool:
+    def reader(spelled: Spelling) -> Callable[[str], float]:
+        if isinstance(spec, Numeric):
+            return _Numbers(spec, Notation(), spelled).meaning
+        labels = Labels(spec, Notation(), spelled)
+        return lambda cell: math.inf if (code := labels.code(cell)) == UNKNOWN else code
+
+    bare, own = reader(Spelling()), reader(spelling)
+    dates = [date(2003, 2, 1).strftime(spelling.format)] if spelling.format else []
+    for cell in (*spelling.recode, *dates):
+        with suppress(InputError):  # A cell that is refused is not misread.
+            if bare(cell) != math.inf and not np.array_equal(bare(cell), own(cell), equal_nan=True):
+                return True
+    return False
 
 
 def derive(
@@ -183,12 +208,12 @@ class _Numbers:
             odd, cells = ~easy.to_numpy(zero_copy_only=False), cells.filter(pc.invert(easy))
             values[~odd] = self._recoded(np.array(bulk.to_numpy()))
         rest = listed(cells)
-        values[odd] = [self._meaning(cell) for cell in rest]
+        values[odd] = [self.meaning(cell) for cell in rest]
         sizes = np.bincount(positions, minlength=len(values))[odd]
         unknown = _counted((rest[i], sizes[i]) for i in np.flatnonzero(np.isinf(values[odd])))
         return values[positions], unknown
 
-    def _meaning(self, cell: Cell) -> float:
+    def meaning(self, cell: Cell) -> float:
         if cell is None:
             return math.nan
         if isinstance(cell, float) and self._dated:

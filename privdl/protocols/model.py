@@ -5,13 +5,14 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from privdl.core.expressions import Floats
 from privdl.core.rows import blocks
 from privdl.core.schema import Strict
 from privdl.errors import InputError
-from privdl.ingest.parsing import parse, warn_of_unknown
+from privdl.ingest.parsing import parse
+from privdl.protocols.recodes import Reading, SiteSpellings, spellings_for
 from privdl.protocols.shapes import effects_frame
 from privdl.protocols.targets import classes_of
 from privdl.queries import Add, Scalar, Schema
@@ -115,6 +116,8 @@ class Model(SavedResult):
     guarantee: Guarantee
     rounds: int
     bits: int
+    recoded: tuple[str, ...] = ()  # As for `Oracle.recoded`, at any site.
+    _spellings: SiteSpellings = PrivateAttr(SiteSpellings())
 
     @model_validator(mode="after")
     def _fits_schema(self) -> Self:
@@ -133,7 +136,8 @@ class Model(SavedResult):
     def predict(self, frame: Any, schema: Schema | None = None) -> NDArray[Any]:
         """The likeliest class, or the expected number, for each row of a DataFrame.
 
-        A model holds no `recode` or date `format`. To apply yours, give your own `schema`.
+        A saved model holds no `recode` or date `format`, so it refuses cells that may need one.
+        Give the `schema` that has them, or the model's own `table` if the rows need none.
         """
         return self.decide(self._expected(frame, schema))
 
@@ -142,6 +146,14 @@ class Model(SavedResult):
         if not self.classes:
             raise InputError(f"{self.table.target!r} holds numbers. Use predict.")
         return self._expected(frame, schema)
+
+    def reading(self, schema: Schema | None = None) -> Reading:
+        """How to parse new rows: with the recodes of `schema`, or else with the sites' if known."""
+        spellings = spellings_for(self.table, schema) if schema else self._spellings.known
+        if spellings is None and self.version == 1:  # Its sites could have no recodes.
+            spellings = {}
+        read = self.table.sources(self.hypothesis.columns)
+        return Reading.of(self.table, spellings, [name for name in self.recoded if name in read])
 
     def decide(self, expected: Floats) -> NDArray[Any]:
         """Predictions from the output of `Hypothesis.expected`."""
@@ -172,9 +184,9 @@ class Model(SavedResult):
         return effects_frame(details, self.table)
 
     def _expected(self, frame: Any, schema: Schema | None) -> Floats:
-        table = self.table.spelled(schema.spellings) if schema else self.table
-        parsed = parse(frame, table, self.hypothesis.columns)
-        warn_of_unknown(parsed.tallies, "predict", "" if schema else " For recodes, give schema=.")
+        reading = self.reading(schema)
+        parsed = parse(frame, reading.schema, self.hypothesis.columns)
+        reading.check(parsed.tallies, "predict")
         return self.hypothesis.expected(self.table, parsed.columns, parsed.size)
 
     def __str__(self) -> str:

@@ -11,6 +11,7 @@ from privdl.core.schema import Strict
 from privdl.core.work import Work
 from privdl.errors import InputError, validating
 from privdl.protocols.model import Hypothesis, Model
+from privdl.protocols.recodes import SiteSpellings
 from privdl.queries import Plan, Schema
 from privdl.queries.feasibility import refuse_noise
 from privdl.queries.federation import Federation, Sites, federation
@@ -162,13 +163,18 @@ class Protocol(Strict):
 
         spending = Spending(epsilon, delta, share, shared, analyst, purpose, resume)
         hypothesis, guarantee = spend(sites, replace(job, run=learn), spending, progress)
-        return Model(
+        table = job.schema or sites.schema
+        recoded = {name for site in sites for name in site.recoded} & table.columns.keys()
+        model = Model(
             protocol=self.name,
             settings=self.model_dump(mode="json"),
-            table=job.schema or sites.schema,
+            table=table,
             hypothesis=hypothesis,
             holdout=holdout,
             guarantee=guarantee,
             rounds=meters[0].rounds,
             bits=meters[0].bits,
+            recoded=tuple(sorted(recoded)),
         )
+        model._spellings = SiteSpellings.of(sites.sites)
+        return model

@@ -38,11 +38,15 @@ class RemoteSite(RemoteOracle, SharingOracle):
         self.name = url
         description = self._call("site", None, wire.Description)
         self.name, self.schema = description.site, description.table
-        self.schema_version = description.schema_version
+        self.schema_version, self._recoded = description.schema_version, description.recoded
         self._identity, self.privacy_facts = description.identity, description.privacy
         self.privacy = notion_of(description.privacy)
         self.holder = description.holder
         self._latest = LatestReceipt(description.identity if keeps_receipts else None)
+
+    @property
+    def recoded(self) -> tuple[str, ...]:
+        return self._recoded
 
     @property
     def address(self) -> str:

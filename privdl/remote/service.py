@@ -67,6 +67,7 @@ class Service:
             identity=site.identity,
             schema_version=site.schema_version,  # First: a change in between must not pass.
             table=site.schema,
+            recoded=site.recoded,
             privacy=dict(site.privacy_facts),
             holder=holder.name,
         )

@@ -116,6 +116,7 @@ class Description(Strict):
     identity: str
     table: Schema
     schema_version: int = 0
+    recoded: tuple[str, ...] = ()
     privacy: dict[str, JsonValue]
     holder: str = ""  # Of the token that asked.
 

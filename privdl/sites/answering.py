@@ -9,6 +9,7 @@ from privdl.core.oracle import Grant, PlanStatus, Request
 from privdl.core.rows import NO_PADDING, Padding
 from privdl.core.table import PrivateTable
 from privdl.errors import InputError, LedgerError
+from privdl.ingest.parsing import overridden
 from privdl.sites import plans
 from privdl.sites.folder import Folder, Settings
 from privdl.sites.holding import InMemory, OnDisk
@@ -64,6 +65,10 @@ class AnsweringSite(RosterSite):
             self.ledger.guard.show(checkpoint)
 
     @property
+    def recoded(self) -> tuple[str, ...]:
+        return overridden(self.schema.spelled(self.spellings or {}))
+
+    @property
     def address(self) -> str | None:
         return str(self._folder.path) if self._folder else None
 
@@ -103,6 +108,7 @@ class AnsweringSite(RosterSite):
     def _adopt(self, settings: Settings) -> None:
         self._settings, self._secret = settings, settings.secret
         self.schema, self.schema_version = settings.table, settings.schema_version
+        self.spellings = settings.spellings
 
     def _check_schema_version(self, request: Request) -> None:
         """A query names categories by position, so it means nothing under another schema."""

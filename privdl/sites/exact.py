@@ -10,6 +10,7 @@ from privdl.core.query import Query
 from privdl.core.schema import Schema
 from privdl.core.sums import exact_total
 from privdl.ingest.intake import read_table
+from privdl.ingest.parsing import overridden
 
 
 class ExactSite(Oracle):
@@ -30,13 +31,17 @@ class ExactSite(Oracle):
     """
 
     def __init__(self, data: Any, schema: Schema, *, name: str = "exact") -> None:
-        self.name, self.schema = name, schema.public()
+        self.name, self.schema, self.spellings = name, schema.public(), schema.spellings
         self._identity = secrets.token_hex(16)
         self._table = read_table(data, schema)
 
     @property
     def identity(self) -> str:
         return self._identity
+
+    @property
+    def recoded(self) -> tuple[str, ...]:
+        return overridden(self.schema.spelled(self.spellings or {}))
 
     def quote(self, request: Request) -> Grant:
         return Grant(

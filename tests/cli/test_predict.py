@@ -49,6 +49,37 @@ def test_the_holder_of_the_rows_may_bring_their_recodes(run):
     assert run(f"predict {MODEL} a.csv --schema own.toml") == run(f"predict {MODEL} b.csv")
 
 
+@pytest.mark.parametrize(
+    "recode, raw, clean",
+    [
+        ('">89" = 90', ">89", "90"),
+        ('999 = ""', "999", ""),  # Without its recode this is a valid number, clipped to 100.
+        ("none = 0", "none", "0"),
+    ],
+)
+def test_a_raw_extract_is_read_as_at_the_sites_or_refused(run, recode, raw, clean):
+    Path("own.toml").write_text(
+        f'target = "ill"\n[columns]\nage = {{ range = [0, 100], recode = {{ {recode} }} }}\n'
+        "ill = { categories = [0, 1] }\n"
+    )
+    for name, cell in (("raw", raw), ("clean", clean)):
+        lines = f"{cell},1\n20,0\n70,1\n"
+        Path(f"{name}.csv").write_text("age,ill\n" + lines * 50)
+    run("site init north --data raw.csv --schema own.toml --epsilon 9")
+    run("train north --epsilon 9 --out model.json")
+    assert "--schema" in run("predict model.json raw.csv --out scores.csv", 2)
+    assert not Path("scores.csv").exists()
+    expected = run("predict model.json clean.csv --no-recodes --json")
+    assert run("predict model.json raw.csv --schema own.toml --json") == expected
+
+
+def test_the_missing_codes_of_the_given_schema_count(run):
+    Path("own.toml").write_text("[columns]\nage = { range = [0, 100], missing = [999] }\n")
+    Path("a.csv").write_text("age,sex\n999,Male\n")
+    Path("b.csv").write_text("age,sex\n,Male\n")
+    assert run(f"predict {MODEL} a.csv --schema own.toml") == run(f"predict {MODEL} b.csv")
+
+
 def test_memory_does_not_grow_with_the_rows(run, monkeypatch):
     monkeypatch.setattr(text, "BLOCK", 1 << 12)
     peaks = []

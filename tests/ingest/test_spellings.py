@@ -101,3 +101,30 @@ def test_an_estimator_applies_its_recodes_and_its_model_does_not_hold_them():
     fitted = privdl.BoostingClassifier(epsilon=10, schema=schema, ledger=ledger).fit(X, y)
     assert fitted.predict(X).tolist() == fitted.model_.predict(X, schema).tolist() == y
     assert b"Woman" not in pickle.dumps(fitted.model_)
+
+
+def test_a_model_uses_its_sites_recodes_until_it_leaves_their_process():
+    sex = {"categories": ["f", "m"], "recode": {"Woman": "f", "Man": "m"}}
+    schema = Schema.of({"sex": sex, "y": {"categories": [0, 1]}}, "y")
+    rows = pd.DataFrame({"sex": ["Woman", "Man"] * 200, "y": [0, 1] * 200})
+    fitted = privdl.BoostingClassifier(epsilon=1).fit(privdl.ExactSite(rows, schema))
+    assert fitted.predict(rows).tolist() == rows.y.tolist()
+    copy = pickle.loads(pickled := pickle.dumps(fitted.model_))
+    assert b"Woman" not in pickled and copy == fitted.model_ and not copy.recoded
+    with pytest.raises(InputError, match=r"sex \(400, such as 'Woman'"):
+        copy.predict(rows)
+
+
+@pytest.mark.parametrize(
+    "keys, public",
+    [
+        ({"categories": [0, 1], "recode": {"1": 0, "2": 1}}, True),
+        ({"categories": [0, 1], "recode": {"2": 1, "n/k": "", "NA": ""}}, False),
+        ({"range": [0, 9], "recode": {"<5": 2}}, False),
+        ({"range": ["2020-01-01", "2030-01-01"], "format": "%m.%d.%Y"}, True),
+        ({"range": ["2020-01-01", "2030-01-01"], "format": "%m/%d/%Y"}, False),
+    ],
+)
+def test_a_site_names_only_the_columns_whose_valid_cells_it_recodes(keys, public):
+    site = privdl.Site({"x": [None]}, Schema.of({"x": keys}), privdl.Budget(1))
+    assert site.recoded == ("x",) * public
