@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from io import TextIOWrapper
 from typing import Annotated
 
@@ -15,17 +15,16 @@ from privdl import __version__
 from privdl.cli import study
 from privdl.cli.audit import audit
 from privdl.cli.compare import compare
-from privdl.cli.custody import backup, budget, log, record, recover
+from privdl.cli.custody import backup, budget, export, log, record, recover
 from privdl.cli.demo import demo
 from privdl.cli.describe import describe
 from privdl.cli.difference import difference
 from privdl.cli.evaluate import evaluate
-from privdl.cli.export import export
 from privdl.cli.output import note
+from privdl.cli.parsing import OnceEach, with_groups
 from privdl.cli.plan import plan
 from privdl.cli.predict import predict
 from privdl.cli.query import query
-from privdl.cli.repeats import OnceEach
 from privdl.cli.roster import join, key, leave, roster
 from privdl.cli.schema import draft
 from privdl.cli.serve import revoke, serve, token, tokens
@@ -37,54 +36,34 @@ from privdl.cli.train import train
 from privdl.cli.verify import verify
 from privdl.errors import BudgetExceeded, PrivdlError
 
-# Plain help: Rich's would take longer to load than all the rest.
-app = typer.Typer(
-    cls=OnceEach,
-    help="Private learning and privacy accounting across sites that cannot share rows.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,  # They print local variables, which may hold rows.
+
+def _group(text: str, *commands: Callable[..., None]) -> typer.Typer:
+    group = typer.Typer(
+        cls=OnceEach,
+        help=text,
+        no_args_is_help=True,
+        rich_markup_mode=None,  # Rich's help would take longer to load than all the rest.
+        pretty_exceptions_enable=False,  # They print local variables, which may hold rows.
+    )
+    for command in commands:
+        group.command()(with_groups(command))
+    return group
+
+
+app = _group(
+    "Private learning and privacy accounting across sites that cannot share rows.",
+    *(demo, query, describe, difference, synthesize, sample, survival, train, evaluate, predict),
+    *(compare, audit, plan, verify, roster),
 )
-sites = typer.Typer(
-    cls=OnceEach, help="Create and look after a site.", no_args_is_help=True, rich_markup_mode=None
+_site = _group(
+    "Create and look after a site.",
+    *(init, status, update, workers, serve, token, tokens, revoke, export, key, join, leave),
+    *(schema, plans, log, record, budget, backup, recover),
 )
-studies = typer.Typer(
-    cls=OnceEach,
-    help="Divide one budget among many calls.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-)
-app.add_typer(sites, name="site")
-schemas = typer.Typer(help="Write a schema.", no_args_is_help=True, rich_markup_mode=None)
-app.add_typer(schemas, name="schema")
-schemas.command()(draft)
-app.add_typer(studies, name="study")
-for action in (study.open, study.status, study.cancel):
-    studies.command()(action)
-for command in (
-    demo,
-    query,
-    describe,
-    difference,
-    synthesize,
-    sample,
-    survival,
-    train,
-    evaluate,
-    predict,
-    compare,
-    audit,
-    plan,
-    verify,
-):
-    app.command()(command)
-for subcommand in (init, status, update, workers, serve, token, tokens, revoke, export):
-    sites.command()(subcommand)
-app.command()(roster)
-for step in (key, join, leave):
-    sites.command()(step)
-for duty in (schema, plans, log, record, budget, backup, recover):
-    sites.command()(duty)
+_study = _group("Divide one budget among many calls.", study.open, study.status, study.cancel)
+app.add_typer(_site, name="site")
+app.add_typer(_group("Write a schema.", draft), name="schema")
+app.add_typer(_study, name="study")
 
 
 def _show_version(wanted: bool) -> None:

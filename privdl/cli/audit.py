@@ -23,6 +23,7 @@ def audit(
             help="Sites' folders, exported ledgers, or CSV, xlsx or JSON files of releases.",
         ),
     ],
+    *,
     delta: Annotated[
         float | None,
         Option(help="At which to price releases files. [default: 1e-6 if their noise needs one]"),
@@ -42,9 +43,7 @@ def audit(
         str | None, Option(help="For the report's heading. Every record is counted all the same.")
     ] = None,
     csv: Annotated[Path | None, Option(help="Also write the releases, as CSV.")] = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
+    dialect: options.DialectOptions,
     json: options.Json = False,
 ) -> None:
     """What was spent, and what guarantee holds. Exits 1 on a finding."""
@@ -52,14 +51,14 @@ def audit(
 
     if not report and (title or organisation or period):
         raise InputError("--title, --organisation and --period head a report. Add --report FILE.")
-    options.spare(sources + (receipt or []), report, csv)
+    options.keep_inputs(sources + (receipt or []), report, csv)
     result = privdl.audit.audit(
         sources,
         delta=delta,
         limit=limit,
         receipts=receipt or (),
         disjoint=disjoint,
-        dialect=options.dialect(sources, separator, decimal, encoding),
+        dialect=dialect.of(*sources),
     )
     if report:
         result.write_report(report, title=title, organisation=organisation, period=period)

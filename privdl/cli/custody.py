@@ -1,4 +1,4 @@
-"""`privdl site backup`, `recover`, `budget`, `record` and `log`: looking after a site's ledger."""
+"""`privdl site backup`, `recover`, `budget`, `record`, `log` and `export`: a site's ledger."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -115,7 +115,7 @@ def record(
     ledger = stored_ledger(folder)
     found = declaration(ledger, releases, delta, purpose)
     charge = found.entry.charge
-    cost = Figure(float(charge.epsilon), float(charge.delta)) if charge else None
+    cost = Figure.of(charge) if charge else None
     tell = note if json else say
     tell(f"{found.count:,} release(s) at {ledger.terms.site} cost {cost or 'an unknown amount'}.")
     for text in found.notes + found.warnings:
@@ -155,6 +155,22 @@ def log(
             *(f"    {q}" for q in event.asked),
         ):
             say(" ".join(line.splitlines()))
+
+
+def export(
+    folder: options.Folder,
+    out: Annotated[Path, Option(help="Where to write the ledger, as JSON.")],
+    json: options.Json = False,
+) -> None:
+    """Write the ledger for an auditor: no rows, queries or answers."""
+    from privdl import audit
+
+    records = audit.export(folder, out)
+    for fault in records.faults:
+        note(f"Warning: {fault}")
+    if json:
+        return show_json({"file": str(out), "entries": len(records.rows), "receipt": records.head})
+    say(f"Wrote {len(records.rows):,} entries to {out}.\nReceipt: {records.head}")
 
 
 def _confirmed(question: str) -> bool:

@@ -12,7 +12,7 @@ from privdl.errors import InputError
 
 def describe(
     sites: options.Sites,
-    epsilon: options.Epsilon = None,
+    *,
     column: Annotated[
         list[str] | None, Option(metavar="COL", help="Repeats. [default: all but --by]")
     ] = None,
@@ -20,27 +20,19 @@ def describe(
     bins: grouping.BinsText = None,
     where: grouping.Filters = None,
     out: Annotated[Path | None, Option(help="Also write the table, to a .csv or .html.")] = None,
-    delta: options.Delta = 0,
-    share: options.Share = None,
-    shared: options.Shared = False,
-    resume: options.Resume = None,
-    dry_run: options.DryRun = False,
-    analyst: options.Analyst = "",
-    purpose: options.Purpose = "",
+    spend: options.SpendingOptions,
     json: options.Json = False,
 ) -> None:
     """The first table of a paper: columns overall and by group."""
     from privdl.analyses import description
-    from privdl.queries.spending import Spending
 
     kind = out.suffix.lower() if out else ".csv"
     if out and kind not in description.MARKS:
         raise InputError(f"--out takes a name that ends in .csv or .html, not {out.name}.")
-    spending = Spending(epsilon, delta, share, shared, analyst, purpose, resume)
-    with options.spending_on(sites, dry_run, json) as oracles:
+    with spend.on(sites, json) as oracles:
         with writing(out, description.MARKS[kind]) as file:
             table = description.describe(
-                oracles, column, by=by, bins=grouping.bins_of(bins), where=where, **vars(spending)
+                oracles, column, by=by, bins=grouping.bins_of(bins), where=where, **spend.keywords
             )
             if kind == ".csv":
                 table.write_csv(file)

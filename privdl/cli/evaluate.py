@@ -12,38 +12,26 @@ from privdl.cli.output import say, show_json, show_records
 def evaluate(
     model_file: Annotated[Path, Argument(metavar="MODEL.json")],
     sites: options.Sites,
-    epsilon: options.Epsilon = None,
-    delta: options.Delta = 0,
+    *,
     all_rows: Annotated[
         bool, Option("--all-rows", help="Score every row, at sites that took no part in the fit.")
     ] = False,
     where: grouping.Filters = None,
     bins: Annotated[int | None, Option(help="Of the predicted probability. [default: 20]")] = None,
-    share: options.Share = None,
-    shared: options.Shared = False,
-    resume: options.Resume = None,
-    dry_run: options.DryRun = False,
-    analyst: options.Analyst = "",
-    purpose: options.Purpose = "",
+    spend: options.SpendingOptions,
     json: options.Json = False,
 ) -> None:
     """Score a model on the rows that `train --holdout` kept back. It is charged."""
     from privdl.protocols import Model, evaluation
 
-    with options.spending_on(sites, dry_run, json) as oracles:
+    with spend.on(sites, json) as oracles:
         result = evaluation.evaluate(
             Model.read(model_file),
             oracles,
             rows="all" if all_rows else "held-back",
             where=where,
             bins=bins,
-            epsilon=epsilon,
-            delta=delta,
-            share=share,
-            shared=shared,
-            resume=resume,
-            analyst=analyst,
-            purpose=purpose,
+            **spend.keywords,
         )
         if json:
             return show_json(result.to_dict())

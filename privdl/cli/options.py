@@ -3,11 +3,12 @@
 import getpass
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from signal import SIGTERM, default_int_handler, signal
 from threading import current_thread, main_thread
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Exit, Option
 
@@ -22,8 +23,6 @@ Sites = Annotated[
     list[str], Argument(metavar="SITE...", help="Each site's folder or URL, or a study's file.")
 ]
 SchemaFile = Annotated[Path, Option("--schema", help="The public schema, in TOML.")]
-Epsilon = Annotated[float | None, Option(help="The total to spend at each site.")]
-Share = Annotated[float | None, Option(help="With a study's file for SITE: the part to spend.")]
 Shared = Annotated[bool, Option("--shared", help="Share the noise among a roster's sites.")]
 Resume = Annotated[
     str | None, Option(metavar="PLAN", help="Finish this plan without paying again.")
@@ -40,25 +39,81 @@ Settings = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="A protocol's setting. Repeats.")
 ]
 Separator = Annotated[str | None, Option(help="Between cells. [default: from the header]")]
-Decimal = Annotated[str | None, Option(help="'.' or ','. [default: from the header]")]
 Encoding = Annotated[str | None, Option(help="Of a text file. [default: UTF-8]")]
-
-
 Privacy = Annotated[str, Option(metavar="NOTION", help="example, local or distributional.")]
-Person = Annotated[str | None, Option(metavar="COL", help="The column that says whose row it is.")]
 MaxRows = Annotated[int | None, Option(help="The most rows to use of each person.")]
 Neighbours = Annotated[
     str | None, Option(help="add-remove (the default), or replace-one with a public row count.")
 ]
-Randomiser = Annotated[str | None, Option(help="Under local privacy: auto or laplace.")]
+Colluders = Annotated[
+    int | None,
+    Option(help="How many members may ever help an analyst. [default: the largest minority]"),
+]
 
 
-def notion(name: str, **given: Any) -> dict[str, Any]:
-    name = name.lower()
-    chosen = {key: value for key, value in given.items() if value is not None}
-    if name == "local" and "person" in chosen:
-        chosen.setdefault("entity", "person")
-    return {"notion": name} | chosen
+@dataclass(frozen=True)
+class SpendingOptions:
+    """The options of every command that spends. `parsing.with_groups` adds them to it."""
+
+    epsilon: Annotated[float | None, Option(help="The total to spend at each site.")] = None
+    delta: Delta = 0
+    share: Annotated[
+        float | None, Option(help="With a study's file for SITE: the part to spend.")
+    ] = None
+    shared: Shared = False
+    resume: Resume = None
+    dry_run: DryRun = False
+    analyst: Analyst = ""
+    purpose: Purpose = ""
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """Those that every spending function takes."""
+        return {name: value for name, value in vars(self).items() if name != "dry_run"}
+
+    def on(self, addresses: Sequence[str], json: bool) -> AbstractContextManager["Federation"]:
+        return spending_on(addresses, self.dry_run, json)
+
+
+@dataclass(frozen=True)
+class NotionOptions:
+    """The options that say what a site protects."""
+
+    privacy: Privacy = "example"
+    person: Annotated[
+        str | None, Option(metavar="COL", help="The column that says whose row it is.")
+    ] = None
+    max_rows: MaxRows = None
+    neighbours: Neighbours = None
+    randomiser: Annotated[str | None, Option(help="Under local privacy: auto or laplace.")] = None
+
+    def facts(self, **more: Any) -> dict[str, Any]:
+        """The notion as `privacy=` takes it."""
+        given = {name: value for name, value in (vars(self) | more).items() if value is not None}
+        given["notion"] = given.pop("privacy").lower()
+        if given["notion"] == "local" and self.person is not None:
+            given.setdefault("entity", "person")
+        return given
+
+
+@dataclass(frozen=True)
+class DialectOptions:
+    """The options of every command that reads a table."""
+
+    separator: Separator = None
+    decimal: Annotated[str | None, Option(help="'.' or ','. [default: from the header]")] = None
+    encoding: Encoding = None
+
+    def of(self, *files: str | Path) -> "Dialect":
+        """Refuses an option that none of the files has a use for."""
+        from privdl.ingest.tables import Dialect, has_encoding, is_text
+
+        if self.separator is not None and not any(map(is_text, map(Path, files))):
+            raise InputError("--separator is for a text file, such as CSV. Leave it out.")
+        if self.encoding is not None and not any(map(has_encoding, map(Path, files))):
+            raise InputError("--encoding is for text, Stata, SPSS and SAS files. Leave it out.")
+        separator = "\t" if self.separator in ("tab", r"\t") else self.separator
+        return Dialect(separator, cast(Any, self.decimal), self.encoding or Dialect.encoding)
 
 
 def open_sites(addresses: Sequence[str]) -> "Federation":
@@ -99,7 +154,7 @@ def spending_on(addresses: Sequence[str], dry_run: bool, json: bool) -> Iterator
         raise
 
 
-def spare(inputs: Sequence[str | Path], *outputs: Path | None) -> None:
+def keep_inputs(inputs: Sequence[str | Path], *outputs: Path | None) -> None:
     """Refuse to write over a file that the command reads."""
     for out in filter(None, outputs):
         if out.resolve() in (Path(given).resolve() for given in inputs):
@@ -111,21 +166,6 @@ def user_name() -> str:
         return getpass.getuser()
     except (KeyError, OSError):  # An account with no name, as in some containers.
         return ""
-
-
-def dialect(
-    files: Sequence[str | Path], separator: str | None, decimal: Any, encoding: str | None
-) -> "Dialect | None":
-    from privdl.ingest.tables import Dialect, has_encoding, is_text
-
-    if (separator, decimal, encoding) == (None, None, None):
-        return None
-    if separator is not None and not any(map(is_text, map(Path, files))):
-        raise InputError("--separator is for a text file, such as CSV. Leave it out.")
-    if encoding is not None and not any(map(has_encoding, map(Path, files))):
-        raise InputError("--encoding is for text, Stata, SPSS and SAS files. Leave it out.")
-    separator = "\t" if separator in ("tab", r"\t") else separator
-    return Dialect(separator, decimal, encoding or Dialect.encoding)
 
 
 def protocol_for(formula: str) -> str:

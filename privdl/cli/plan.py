@@ -6,7 +6,6 @@ from typer import Option
 
 from privdl.cli import options
 from privdl.cli.output import say, show_json
-from privdl.cli.roster import Colluders
 
 
 def plan(
@@ -30,7 +29,7 @@ def plan(
         Option(metavar="LOW HIGH", help="Plan sums of a column with this range, not counts."),
     ] = None,
     shared: options.Shared = False,
-    colluders: Colluders = None,
+    colluders: options.Colluders = None,
     json: options.Json = False,
 ) -> None:
     """Before spending: the noise, budget or rows that it takes.

@@ -29,6 +29,7 @@ Columns = dict[str, list[Any]]
 def predict(
     model_file: Annotated[Path, Argument(metavar="MODEL.json")],
     file: Annotated[Path, Argument(metavar="FILE", help="Rows that you hold.")],
+    *,
     out: Annotated[Path | None, Option(help="Write the CSV here, and print nothing.")] = None,
     ids: Annotated[
         list[str] | None, Option("--id", metavar="COL", help="Copy this column too. Repeats.")
@@ -39,29 +40,26 @@ def predict(
     no_recodes: Annotated[
         bool, Option("--no-recodes", help="The rows need none: unknown values are missing.")
     ] = False,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
+    dialect: options.DialectOptions,
     json: options.Json = False,
 ) -> None:
     """Score rows that you hold: a line of CSV for each. Needs no site."""
     from privdl.core.schema import Schema
-    from privdl.ingest.sheets import Dialect
     from privdl.protocols.model import Model
     from privdl.writing import replacing
 
-    options.spare([model_file, file], out)
+    options.keep_inputs([model_file, file], out)
     model = Model.read(model_file)
     if schema and no_recodes:
         raise InputError("Give --schema or --no-recodes, not both.")
     reading = model.reading(Schema.read(schema) if schema else model.table if no_recodes else None)
-    dialect = options.dialect([file], separator, decimal, encoding) or Dialect()
+    written = dialect.of(file)
     with ExitStack() as stack:
         # Nothing is printed until the last row is read, since a footer gets the file refused.
         held = stack.enter_context(SpooledTemporaryFile(1 << 20, "w+", encoding="utf-8"))
         sheet = stack.enter_context(replacing(out, _mark(ids or ()))) if out else held
         done = 0
-        for number, columns in enumerate(_scored(model, reading, file, dialect, ids or ())):
+        for number, columns in enumerate(_scored(model, reading, file, written, ids or ())):
             if out or not json:
                 _write_csv(sheet, columns, header=not number)
             if json and columns["prediction"]:

@@ -12,7 +12,7 @@ from privdl.errors import InputError
 
 def query(
     sites: options.Sites,
-    epsilon: options.Epsilon = None,
+    *,
     count: Annotated[bool, Option("--count", help="Count rows.")] = False,
     sum: Annotated[str | None, Option(metavar="COL", help="A column's total.")] = None,
     mean: Annotated[str | None, Option(metavar="COL", help="A column's mean.")] = None,
@@ -30,18 +30,11 @@ def query(
     by: grouping.By = None,
     bins: grouping.BinsText = None,
     where: grouping.Filters = None,
-    delta: options.Delta = 0,
-    share: options.Share = None,
-    shared: options.Shared = False,
-    resume: options.Resume = None,
-    dry_run: options.DryRun = False,
-    analyst: options.Analyst = "",
-    purpose: options.Purpose = "",
+    spend: options.SpendingOptions,
     json: options.Json = False,
 ) -> None:
     """One statistic over the sites, with an interval for its noise."""
     from privdl.protocols import statistics
-    from privdl.queries.spending import Spending
 
     of_columns = {"sum": sum, "mean": mean, "std": std, "median": median, "histogram": histogram}
     asked: list[Any] = [
@@ -57,9 +50,8 @@ def query(
             "--crosstab. For several columns at once, use `privdl describe`."
         )
     rows = {"by": [*(by or ()), *(crosstab or ())], "bins": grouping.bins_of(bins), "where": where}
-    spending = Spending(epsilon, delta, share, shared, analyst, purpose, resume)
-    with options.spending_on(sites, dry_run, json) as oracles:
-        result = asked[0](oracles, **rows, **vars(spending))
+    with spend.on(sites, json) as oracles:
+        result = asked[0](oracles, **rows, **spend.keywords)
         if json:
             return show_json(result.to_dict())
         say(f"{result.name}, with a 95% interval for the noise")

@@ -15,11 +15,6 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T", bound="Strict")
 
-Colluders = Annotated[
-    int | None,
-    Option(help="How many members may ever help an analyst. [default: the largest minority]"),
-]
-
 
 def key(
     folder: options.Folder,
@@ -40,14 +35,14 @@ def key(
 def roster(
     keys: Annotated[list[Path], Argument(metavar="KEY...", help="From `privdl site key`.")],
     out: Annotated[Path, Option(help="The file to send to every member's custodian.")],
-    colluders: Colluders = None,
+    colluders: options.Colluders = None,
     json: options.Json = False,
 ) -> None:
     """List the sites that may share noise, for their custodians to join."""
     from privdl.core.roster import Member
     from privdl.sites.roster import roster
 
-    options.spare(keys, out)
+    options.keep_inputs(keys, out)
     made = roster([_read(file, "privdl-key", Member) for file in keys], colluders)
     _write(out, "privdl-roster", _facts(made))
     if json:

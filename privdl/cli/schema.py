@@ -24,7 +24,7 @@ def draft(
 
     if out and out.exists() and out.stat().st_size:
         raise InputError(f"{out} exists, and what it holds would be lost. Give another name.")
-    header = read_header(file, options.dialect([file], separator, None, encoding))
+    header = read_header(file, options.DialectOptions(separator, None, encoding).of(file))
     text = advice.draft(header)
     if out:
         with replacing(out) as stream:

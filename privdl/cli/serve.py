@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from privdl.cli import options
+from privdl.cli.custody import stored_ledger
 from privdl.cli.output import note, say, show_json, show_table
 from privdl.errors import InputError, validating
 
@@ -110,10 +111,7 @@ def _tokens(folder: Path) -> "Tokens":
 
 
 def _show(folder: Path, holders: list["Holder"], json: bool) -> None:
-    from privdl import Ledger
-    from privdl.sites.folder import Folder
-
-    ledger = Ledger.open(Folder(folder).ledger)
+    ledger = stored_ledger(folder)
     spent = {each.name: tuple(map(float, ledger.own(each.name))) for each in holders}
     if json:
         return show_json(

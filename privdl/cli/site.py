@@ -37,25 +37,20 @@ def init(
     data: Data,
     schema: options.SchemaFile,
     epsilon: Annotated[float, Option(help="The budget, for the site's whole life.")],
+    *,
     delta: Annotated[float, Option(help="The budget's delta. 0 allows only Laplace noise.")] = 0,
-    privacy: options.Privacy = "example",
-    person: options.Person = None,
-    max_rows: options.MaxRows = None,
+    notion: options.NotionOptions,
     one_row_each: OneRowEach = False,
-    neighbours: options.Neighbours = None,
     entity: Annotated[
         str | None, Option(help="Under local privacy: site (default) or row.")
     ] = None,
-    randomiser: options.Randomiser = None,
     queries: Annotated[
         Path | None,
         Option(help="Under distributional privacy: a JSON list of the only queries to allow."),
     ] = None,
     composition: Annotated[str, Option(help="How plans add up: sum or tight.")] = "sum",
     name: Annotated[str | None, Option(help="[default: the folder's name]")] = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
+    dialect: options.DialectOptions,
     workers: Annotated[str, Option(metavar="N|ADDRESS", help=WORKERS)] = "0",
     memory: Memory = None,
     dry_run: DryRun = False,
@@ -67,20 +62,14 @@ def init(
     from privdl.sites.changes import preview_site
 
     table, budget = Schema.read(schema), Budget(epsilon, delta)
-    if queries and privacy != "distributional":
+    if queries and notion.privacy.lower() != "distributional":
         raise InputError("--queries needs --privacy distributional.")
     terms: dict[str, Any] = {
-        "privacy": options.notion(
-            privacy,
-            person=person,
-            max_rows=max_rows,
-            neighbours=neighbours,
-            entity=entity,
-            randomiser=randomiser,
-            declared=_declared(queries, table) if queries else None,
+        "privacy": notion.facts(
+            entity=entity, declared=_declared(queries, table) if queries else None
         ),
         "composition": composition,
-        "dialect": options.dialect([data], separator, decimal, encoding),
+        "dialect": dialect.of(data),
         "one_row_each": one_row_each,
     }
     cluster = _cluster(workers, memory)
@@ -110,12 +99,11 @@ def workers(
 def update(
     folder: options.Folder,
     data: Data,
+    *,
     schema: Annotated[Path | None, Option(help="A new schema, in TOML.")] = None,
     append: Annotated[bool, Option("--append", help="Add these rows to the others.")] = False,
     one_row_each: OneRowEach = False,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
+    dialect: options.DialectOptions,
     confirm: Annotated[
         bool, Option("--confirm", "--yes", help="Even if the rows look like a mistake.")
     ] = False,
@@ -130,7 +118,7 @@ def update(
     with closing(site):
         intake = site.update(
             data,
-            options.dialect([data], separator, decimal, encoding),
+            dialect.of(data),
             schema=table,
             append=append,
             one_row_each=one_row_each,

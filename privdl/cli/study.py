@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from privdl.cli import options
 from privdl.cli.output import say, show_json, show_records, writing
+from privdl.errors import InputError
 
 if TYPE_CHECKING:
     from privdl.study import Study
@@ -27,7 +28,6 @@ def open(
     json: options.Json = False,
 ) -> None:
     """Charge one budget, for later commands to divide with --share."""
-    from privdl.errors import InputError
     from privdl.study import Study
 
     if out.exists():

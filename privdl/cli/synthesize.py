@@ -19,11 +19,11 @@ _MARK = r"\Asynthetic_*,.*\n(synthetic,|\Z)"  # The first heading, and the first
 
 def synthesize(
     sites: options.Sites,
+    *,
     out: Annotated[
         Path | None,
         Option(help="NAME.json for the synthesizer; or NAME.csv for rows, and NAME.json too."),
     ] = None,
-    epsilon: options.Epsilon = None,
     column: Annotated[
         list[str] | None, Option(metavar="COL", help="Repeats. [default: all]")
     ] = None,
@@ -31,33 +31,25 @@ def synthesize(
     where: grouping.Filters = None,
     rows: Rows = None,
     seed: Seed = None,
-    delta: options.Delta = 0,
-    share: options.Share = None,
-    shared: options.Shared = False,
-    resume: options.Resume = None,
-    dry_run: options.DryRun = False,
-    analyst: options.Analyst = "",
-    purpose: options.Purpose = "",
+    spend: options.SpendingOptions,
     json: options.Json = False,
 ) -> None:
     """Learn to make synthetic rows. `sample` then gives any number, free."""
     from privdl.analyses import synthetic
-    from privdl.queries.spending import Spending
     from privdl.writing import check_replaceable
 
     kind = out.suffix.lower() if out else ""
-    if kind not in (".json", ".csv") and (out or not dry_run):
+    if kind not in (".json", ".csv") and (out or not spend.dry_run):
         raise InputError("Give --out NAME.json for the synthesizer, or NAME.csv for rows as well.")
     if kind == ".json" and (rows, seed) != (None, None):
         raise InputError("--rows and --seed are for a file of rows. Give --out NAME.csv.")
     if out and kind == ".csv":
         check_replaceable(out, _MARK)
     saved = out and (out if kind == ".json" else out.with_suffix(".json"))
-    spending = Spending(epsilon, delta, share, shared, analyst, purpose, resume)
-    with options.spending_on(sites, dry_run, json) as oracles:
+    with spend.on(sites, json) as oracles:
         with writing(saved, "privdl-synthesizer") as file:
             model = synthetic.synthesize(
-                oracles, column, target=target, where=where, **vars(spending)
+                oracles, column, target=target, where=where, **spend.keywords
             )
             file.write(model.model_dump_json())
         if out and kind == ".csv":
@@ -82,9 +74,9 @@ def sample(
         raise InputError(f"--out takes a name that ends in .csv, not {out.name}.")
     _write_rows(model := Synthesizer.read(file), out, rows, seed)
     count = model.rows if rows is None else rows
-    show_json({"files": [str(out)], "rows": count}) if json else say(
-        f"Wrote {count:,} synthetic rows to {out}."
-    )
+    if json:
+        return show_json({"files": [str(out)], "rows": count})
+    say(f"Wrote {count:,} synthetic rows to {out}.")
 
 
 def _write_rows(model: "Synthesizer", out: Path, rows: int | None, seed: int | None) -> None:

@@ -1,7 +1,7 @@
 """`privdl train`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -12,7 +12,7 @@ from privdl.errors import InputError
 
 def train(
     sites: options.Sites,
-    epsilon: options.Epsilon = None,
+    *,
     out: Annotated[Path | None, Option(help="Where to write the model, as JSON.")] = None,
     protocol: Annotated[
         str | None,
@@ -25,7 +25,6 @@ def train(
         str | None,
         Option(help="A regression, as in 'died ~ arm + age' or 'Surv(days, died) ~ arm'."),
     ] = None,
-    delta: options.Delta = 0,
     family: options.Family = None,
     intervals: Annotated[
         bool, Option("--intervals", help="For glm: give each coefficient a 95% interval.")
@@ -39,18 +38,13 @@ def train(
         list[str] | None, Option(help="A column to predict it from. Repeats. [default: all]")
     ] = None,
     where: grouping.Filters = None,
-    share: options.Share = None,
-    shared: options.Shared = False,
-    resume: options.Resume = None,
-    dry_run: options.DryRun = False,
     rows: Annotated[
         int | None, Option(help="With --dry-run: a guess at all the rows, to forecast intervals.")
     ] = None,
     rate: Annotated[
         float | None, Option(help="With --rows: a guess at the outcome's rate, or a count's mean.")
     ] = None,
-    analyst: options.Analyst = "",
-    purpose: options.Purpose = "",
+    spend: options.SpendingOptions,
     json: options.Json = False,
 ) -> None:
     """Fit a model through the sites' oracles."""
@@ -70,25 +64,25 @@ def train(
         if name in chosen and name not in protocol_type(protocol).model_fields:
             raise InputError(f"{protocol} has no setting {name!r}. Try --protocol glm.")
     learner = protocol_named(protocol, chosen)
-    if out is None and not dry_run:
+    if out is None and not spend.dry_run:
         raise InputError("Give --out MODEL.json, or --dry-run to see the charges.")
-    if (rows, rate) != (None, None) and (rows is None or not dry_run or target or column):
+    if (rows, rate) != (None, None) and (rows is None or not spend.dry_run or target or column):
         raise InputError(
             "A forecast needs --dry-run and --rows, and takes its columns from --formula."
         )
-    spending = Spending(epsilon, delta, share, shared, analyst, purpose, resume)
-    with options.spending_on(sites, dry_run, json) as oracles:
+    with spend.on(sites, json) as oracles:
         if rows is not None:
             from privdl.cli.charges import show_charges
             from privdl.planning import interval_widths
 
-            amounts: Any = {"epsilon": epsilon, "delta": delta, "share": share, "shared": shared}
+            amounts = {
+                name: spend.keywords[name] for name in ("epsilon", "delta", "share", "shared")
+            }
             kept = max(round(rows * (1 - holdout)), min(rows, 1))
             widths = interval_widths(oracles, learner, rows=kept, rate=rate, **amounts)
             job = learner.job(oracles, where=where, holdout=holdout)
-            return show_charges(
-                request_for(oracles, job, spending), shared or oracles.shared, json, widths
-            )
+            request = request_for(oracles, job, Spending(**spend.keywords))
+            return show_charges(request, spend.shared or oracles.shared, json, widths)
         with writing(out, "privdl-model") as file, progress_bar("Training") as progress:
             model = learner.fit(
                 oracles,
@@ -97,12 +91,13 @@ def train(
                 where=where,
                 holdout=holdout,
                 progress=progress,
-                **vars(spending),
+                **spend.keywords,
             )
             file.write(model.model_dump_json())
-        said = [methods(model)] if "coefficients" in model.hypothesis.details else []
+        regression = (
+            {"methods": methods(model)} if "coefficients" in model.hypothesis.details else {}
+        )
         if json:
-            methods_used = {"methods": said[0]} if said else {}
-            return show_json({"model": str(out)} | model.to_dict() | methods_used)
-        say("\n".join([str(model), *said]))
+            return show_json({"model": str(out)} | model.to_dict() | regression)
+        say("\n".join([str(model), *regression.values()]))
         say(f"Wrote {out}, after {model.rounds} round(s) and {model.bits:,} bits.")

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -28,8 +29,11 @@ from privdl.sites.ledger import Ledger
 _SCOPE = "for the rows given to fit, not for a table that they were split from by position"
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class PrivateEstimator(BaseEstimator):
-    """A subclass names its protocol, and takes these parameters and that protocol's settings.
+    """A subclass names its protocol, and adds that protocol's settings to these parameters.
+
+    The dataclass only writes `__init__`. The repr is scikit-learn's, and `==` is identity.
 
     Parameters
     ----------
@@ -54,21 +58,15 @@ class PrivateEstimator(BaseEstimator):
     """
 
     protocol: ClassVar[type[Protocol]]
-    model_: Model
-    feature_names_in_: NDArray[Any]
+    model_: Model = field(init=False)
+    feature_names_in_: NDArray[Any] = field(init=False)
 
-    def __init__(
-        self,
-        *,
-        epsilon: Epsilon | None = None,
-        delta: Amount = 0.0,
-        share: float | None = None,
-        shared: bool = False,
-        schema: Schema | None = None,
-        ledger: Ledger | None = None,
-    ) -> None:
-        self.epsilon, self.delta, self.share, self.shared = epsilon, delta, share, shared
-        self.schema, self.ledger = schema, ledger
+    epsilon: Epsilon | None = None
+    delta: Amount = 0.0
+    share: float | None = None
+    shared: bool = False
+    schema: Schema | None = None
+    ledger: Ledger | None = None
 
     def fit(
         self,
@@ -243,9 +241,8 @@ class PrivateClassifier(ClassifierMixin, PrivateEstimator):
     def predict_proba(self, X: Any) -> NDArray[Any]:
         """Each class's probability for each row, in the order of `classes_`. It costs nothing."""
         rows = self._named(X)
-        return self.model_.predict_proba(rows, self.schema)[
-            :, sorted_positions(self.model_.classes)
-        ]
+        order = sorted_positions(self.model_.classes)
+        return self.model_.predict_proba(rows, self.schema)[:, order]
 
     def _check_target(self, schema: Schema) -> None:
         if not classes_of(schema):

@@ -1,11 +1,11 @@
 """Boosting, as estimators."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from sklearn.utils.validation import check_is_fitted
 
-from privdl.core.budget import Amount
 from privdl.estimators.base import (
     BinaryClassifier,
     PrivateClassifier,
@@ -13,33 +13,17 @@ from privdl.estimators.base import (
     PrivateRegressor,
 )
 from privdl.protocols.boosting import AdaBoost, Boosting, WeakLearner
-from privdl.queries import Schema
-from privdl.queries.plan import Epsilon
 from privdl.report.shapes import plot_pairs, plot_shapes
-from privdl.sites.ledger import Ledger
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class _Boosted(PrivateEstimator):
     protocol = Boosting
 
-    def __init__(
-        self,
-        *,
-        epsilon: Epsilon | None = None,
-        delta: Amount = 0.0,
-        share: float | None = None,
-        shared: bool = False,
-        schema: Schema | None = None,
-        ledger: Ledger | None = None,
-        interactions: bool = True,
-    ) -> None:
-        super().__init__(
-            epsilon=epsilon, delta=delta, share=share, shared=shared, schema=schema, ledger=ledger
-        )
-        self.interactions = interactions
+    interactions: bool = True
 
     @property
     def pairs_(self) -> list[tuple[str, str]]:
@@ -120,6 +104,7 @@ class BoostingRegressor(_Boosted, PrivateRegressor):
     """
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class AdaBoostClassifier(BinaryClassifier):
     """Smooth AdaBoost for two classes.
 
@@ -145,19 +130,5 @@ class AdaBoostClassifier(BinaryClassifier):
 
     protocol = AdaBoost
 
-    def __init__(
-        self,
-        *,
-        epsilon: Epsilon | None = None,
-        delta: Amount = 0.0,
-        share: float | None = None,
-        shared: bool = False,
-        schema: Schema | None = None,
-        ledger: Ledger | None = None,
-        rounds: int | None = None,
-        weak_learner: WeakLearner | None = None,
-    ) -> None:
-        super().__init__(
-            epsilon=epsilon, delta=delta, share=share, shared=shared, schema=schema, ledger=ledger
-        )
-        self.rounds, self.weak_learner = rounds, weak_learner
+    rounds: int | None = None
+    weak_learner: WeakLearner | None = None

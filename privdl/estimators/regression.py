@@ -1,12 +1,12 @@
 """Regression in scikit-learn's style. Coefficients are in the columns' own units."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from privdl.core.budget import Amount
 from privdl.core.expressions import Floats
 from privdl.errors import InputError
 from privdl.estimators.base import (
@@ -14,13 +14,9 @@ from privdl.estimators.base import (
     PrivateEstimator,
     PrivateRegressor,
 )
-from privdl.protocols import Protocol
 from privdl.protocols.regression import GLM, Cox, ReBoot
 from privdl.protocols.regression.summary import methods
-from privdl.queries import Schema
 from privdl.queries.federation import Federation
-from privdl.queries.plan import Epsilon
-from privdl.sites.ledger import Ledger
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -59,8 +55,9 @@ class _Coefficients(PrivateEstimator):
         return bool(self.model_.hypothesis.details["intercept"])
 
 
-class _WithFormula(_Coefficients):
-    formula: str | None
+@dataclass(eq=False, repr=False)
+class _FormulaEstimator(_Coefficients):
+    formula: str | None = None
 
     def plot(self) -> "Figure":
         """A forest plot of the coefficients or ratios, and their intervals."""
@@ -75,31 +72,17 @@ class _WithFormula(_Coefficients):
         return super()._own_site(X, y, target)
 
 
-class _Linear(_WithFormula):
-    def __init__(
-        self,
-        formula: str | None = None,
-        *,
-        epsilon: Epsilon | None = None,
-        delta: Amount = 0.0,
-        intervals: bool | None = None,
-        intercept: bool = True,
-        share: float | None = None,
-        shared: bool = False,
-        schema: Schema | None = None,
-        ledger: Ledger | None = None,
-    ) -> None:
-        super().__init__(
-            epsilon=epsilon, delta=delta, share=share, shared=shared, schema=schema, ledger=ledger
-        )
-        self.formula, self.intervals, self.intercept = formula, intervals, intercept
+@dataclass(kw_only=True, eq=False, repr=False)
+class _GLMEstimator(_FormulaEstimator):
+    intervals: bool | None = None
+    intercept: bool = True
 
 
 class _PoissonGLM(GLM):
     family: Any = "poisson"
 
 
-class LinearRegression(PrivateRegressor, _Linear):
+class LinearRegression(PrivateRegressor, _GLMEstimator):
     """Least squares on the rows of all the sites.
 
     Parameters
@@ -132,10 +115,10 @@ class LinearRegression(PrivateRegressor, _Linear):
     array([1.8])
     """
 
-    protocol: ClassVar[type[Protocol]] = GLM
+    protocol = GLM
 
 
-class LogisticRegression(BinaryClassifier, _Linear):
+class LogisticRegression(BinaryClassifier, _GLMEstimator):
     """Logistic regression of an outcome with two categories.
 
     The coefficients are for the odds of the schema's last category, whereas `classes_` and
@@ -173,10 +156,10 @@ class LogisticRegression(BinaryClassifier, _Linear):
     2.0
     """
 
-    protocol: ClassVar[type[Protocol]] = GLM
+    protocol = GLM
 
 
-class PoissonRegression(PrivateRegressor, _Linear):
+class PoissonRegression(PrivateRegressor, _GLMEstimator):
     """A log-linear model of a count. Its intervals allow for overdispersion.
 
     Parameters
@@ -210,10 +193,11 @@ class PoissonRegression(PrivateRegressor, _Linear):
     2.0
     """
 
-    protocol: ClassVar[type[Protocol]] = _PoissonGLM
+    protocol = _PoissonGLM
 
 
-class CoxRegression(_WithFormula):
+@dataclass(kw_only=True, eq=False, repr=False)
+class CoxRegression(_FormulaEstimator):
     """Cox's proportional hazards model, with 95% intervals that count the noise.
 
     `predict` gives each row's hazard, relative to that of the reference levels and mean numbers.
@@ -247,54 +231,24 @@ class CoxRegression(_WithFormula):
     1.41
     """
 
-    protocol: ClassVar[type[Protocol]] = Cox
+    protocol = Cox
 
-    def __init__(
-        self,
-        formula: str | None = None,
-        *,
-        epsilon: Epsilon | None = None,
-        delta: Amount = 0.0,
-        intervals: bool = True,
-        share: float | None = None,
-        shared: bool = False,
-        schema: Schema | None = None,
-        ledger: Ledger | None = None,
-    ) -> None:
-        super().__init__(
-            epsilon=epsilon, delta=delta, share=share, shared=shared, schema=schema, ledger=ledger
-        )
-        self.formula, self.intervals = formula, intervals
+    intervals: bool = True
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class _LocalModels(_Coefficients):
-    protocol: ClassVar[type[Protocol]] = ReBoot
+    protocol = ReBoot
 
-    def __init__(
-        self,
-        *,
-        epsilon: Epsilon | None = None,
-        delta: Amount = 0.0,
-        share: float | None = None,
-        shared: bool = False,
-        schema: Schema | None = None,
-        ledger: Ledger | None = None,
-        family: str | None = None,
-        intercept: bool = True,
-        law: Any = None,
-        public: Any = None,
-        labels: str = "soft",
-        samples: int = 4096,
-        rounds: int = 1,
-        local_steps: int = 3,
-        seed: int = 0,
-    ) -> None:
-        super().__init__(
-            epsilon=epsilon, delta=delta, share=share, shared=shared, schema=schema, ledger=ledger
-        )
-        self.family, self.intercept, self.law, self.public = family, intercept, law, public
-        self.labels, self.samples, self.seed = labels, samples, seed
-        self.rounds, self.local_steps = rounds, local_steps
+    family: str | None = None
+    intercept: bool = True
+    law: Any = None
+    public: Any = None
+    labels: str = "soft"
+    samples: int = 4096
+    rounds: int = 1
+    local_steps: int = 3
+    seed: int = 0
 
 
 class ReBootClassifier(BinaryClassifier, _LocalModels):

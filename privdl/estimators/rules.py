@@ -1,13 +1,12 @@
 """Classifiers whose models are rules. `print(classifier.model_)` shows them."""
 
-from privdl.core.budget import Amount
+from dataclasses import dataclass
+
 from privdl.estimators.base import BinaryClassifier
 from privdl.protocols.rules import Conjunction, DecisionList
-from privdl.queries import Schema
-from privdl.queries.plan import Epsilon
-from privdl.sites.ledger import Ledger
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class ConjunctionClassifier(BinaryClassifier):
     """Predicts the positive class where all of at most `max_conditions` conditions hold.
 
@@ -31,23 +30,10 @@ class ConjunctionClassifier(BinaryClassifier):
 
     protocol = Conjunction
 
-    def __init__(
-        self,
-        *,
-        epsilon: Epsilon | None = None,
-        delta: Amount = 0.0,
-        share: float | None = None,
-        shared: bool = False,
-        schema: Schema | None = None,
-        ledger: Ledger | None = None,
-        max_conditions: int = Conjunction.model_fields["max_conditions"].default,
-    ) -> None:
-        super().__init__(
-            epsilon=epsilon, delta=delta, share=share, shared=shared, schema=schema, ledger=ledger
-        )
-        self.max_conditions = max_conditions
+    max_conditions: int = Conjunction.model_fields["max_conditions"].default
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class DecisionListClassifier(BinaryClassifier):
     """Predicts by the first that holds of at most `max_rules` rules, each on one column.
 
@@ -71,18 +57,4 @@ class DecisionListClassifier(BinaryClassifier):
 
     protocol = DecisionList
 
-    def __init__(
-        self,
-        *,
-        epsilon: Epsilon | None = None,
-        delta: Amount = 0.0,
-        share: float | None = None,
-        shared: bool = False,
-        schema: Schema | None = None,
-        ledger: Ledger | None = None,
-        max_rules: int = DecisionList.model_fields["max_rules"].default,
-    ) -> None:
-        super().__init__(
-            epsilon=epsilon, delta=delta, share=share, shared=shared, schema=schema, ledger=ledger
-        )
-        self.max_rules = max_rules
+    max_rules: int = DecisionList.model_fields["max_rules"].default
