@@ -13,7 +13,7 @@ from mkdocs.structure.files import File
 from typer.main import get_command
 
 import privdl
-from privdl.cli.app import app
+from privdl.cli.app import application
 from privdl.protocols.registry import protocols
 
 ROOT = Path(__file__).parents[1]
@@ -28,7 +28,9 @@ COPIED = {
 
 def on_files(files, config):
     pages = {name: copied(ROOT / source) for name, source in COPIED.items()}
-    pages["commands.md"] = "\n".join(["# Commands\n", *commands(get_command(app), "privdl")])
+    pages["commands.md"] = "\n".join(
+        ["# Commands\n", *commands(get_command(application()), "privdl")]
+    )
     pages["api/privdl.md"] = api(privdl) + results()
     for name in privdl.__all__:
         module = getattr(privdl, name)

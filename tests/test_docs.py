@@ -9,7 +9,7 @@ import pytest
 from typer.main import get_command
 
 import privdl.core
-from privdl.cli.app import app, main
+from privdl.cli.app import application, main
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -98,4 +98,4 @@ def test_the_names_and_options_that_a_page_gives_exist(page):
     ours = [line for line in text.splitlines() if "benchmarks/" not in line]
     if page.name not in ("benchmarks.md", "CONTRIBUTING.md"):  # These run other programs.
         given = set(re.findall(r"(?<![\w-])--[a-z][\w-]+", "\n".join(ours)))
-        assert given - {"--help"} <= options(get_command(app))
+        assert given - {"--help"} <= options(get_command(application()))

@@ -5,65 +5,63 @@ import gc
 import os
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from importlib import import_module
 from io import TextIOWrapper
 from typing import Annotated
 
 import typer
 
 from privdl import __version__
-from privdl.cli import study
-from privdl.cli.audit import audit
-from privdl.cli.compare import compare
-from privdl.cli.custody import backup, budget, export, log, record, recover
-from privdl.cli.demo import demo
-from privdl.cli.describe import describe
-from privdl.cli.difference import difference
-from privdl.cli.evaluate import evaluate
 from privdl.cli.output import note
 from privdl.cli.parsing import OnceEach, with_groups
-from privdl.cli.plan import plan
-from privdl.cli.predict import predict
-from privdl.cli.query import query
-from privdl.cli.roster import join, key, leave, roster
-from privdl.cli.schema import draft
-from privdl.cli.serve import revoke, serve, token, tokens
-from privdl.cli.site import init, update, workers
-from privdl.cli.status import plans, schema, status
-from privdl.cli.survival import survival
-from privdl.cli.synthesize import sample, synthesize
-from privdl.cli.train import train
-from privdl.cli.verify import verify
 from privdl.errors import BudgetExceeded, PrivdlError
 
+# Each group's help, and its commands as module.function, in the order in which help lists them.
+_GROUPS = {
+    "": (
+        "Private learning and privacy accounting across sites that cannot share rows.",
+        "demo.demo query.query describe.describe difference.difference synthesize.synthesize "
+        "synthesize.sample survival.survival train.train evaluate.evaluate predict.predict "
+        "compare.compare audit.audit plan.plan verify.verify roster.roster",
+    ),
+    "site": (
+        "Create and look after a site.",
+        "site.init status.status site.update site.workers serve.serve serve.token serve.tokens "
+        "serve.revoke custody.export roster.key roster.join roster.leave status.schema "
+        "status.plans custody.log custody.record custody.budget custody.backup custody.recover",
+    ),
+    "schema": ("Write a schema.", "schema.draft"),
+    "study": ("Divide one budget among many calls.", "study.open study.status study.cancel"),
+}
 
-def _group(text: str, *commands: Callable[..., None]) -> typer.Typer:
-    group = typer.Typer(
+
+def application(words: Sequence[str] = ()) -> typer.Typer:
+    """All the commands or, to start sooner, only the one with which `words` begin."""
+    places = [
+        (group, *place.split(".")) for group in _GROUPS for place in _GROUPS[group][1].split()
+    ]
+    typed = (*words[:2],) if words and words[0] in _GROUPS else ("", *words[:1])
+    named = [(group, module, name) for group, module, name in places if (group, name) == typed]
+    groups = {"": _group("")}
+    groups[""].callback()(_options)
+    for group, module, name in named or places:
+        if group not in groups:
+            groups[group] = _group(group)
+            groups[""].add_typer(groups[group], name=group)
+        command = getattr(import_module(f"privdl.cli.{module}"), name)
+        groups[group].command()(with_groups(command))
+    return groups[""]
+
+
+def _group(name: str) -> typer.Typer:
+    return typer.Typer(
         cls=OnceEach,
-        help=text,
+        help=_GROUPS[name][0],
         no_args_is_help=True,
         rich_markup_mode=None,  # Rich's help would take longer to load than all the rest.
         pretty_exceptions_enable=False,  # They print local variables, which may hold rows.
     )
-    for command in commands:
-        group.command()(with_groups(command))
-    return group
-
-
-app = _group(
-    "Private learning and privacy accounting across sites that cannot share rows.",
-    *(demo, query, describe, difference, synthesize, sample, survival, train, evaluate, predict),
-    *(compare, audit, plan, verify, roster),
-)
-_site = _group(
-    "Create and look after a site.",
-    *(init, status, update, workers, serve, token, tokens, revoke, export, key, join, leave),
-    *(schema, plans, log, record, budget, backup, recover),
-)
-_study = _group("Divide one budget among many calls.", study.open, study.status, study.cancel)
-app.add_typer(_site, name="site")
-app.add_typer(_group("Write a schema.", draft), name="schema")
-app.add_typer(_study, name="study")
 
 
 def _show_version(wanted: bool) -> None:
@@ -72,7 +70,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
@@ -95,15 +92,12 @@ def _start_quickly() -> None:
     atexit.register(gc.freeze)
     # Pydantic would search every installed package for plugins, which see all that it validates.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
-    # Typer would otherwise build the options of every command.
-    commands = {getattr(each.callback, "__name__", ""): each for each in app.registered_commands}
-    if sys.argv[1:] and sys.argv[1] in commands:
-        app.registered_commands, app.registered_groups = [commands[sys.argv[1]]], []
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:  # The process is ours.
         _start_quickly()
+    app = application(sys.argv[1:] if arguments is None else arguments)
     if isinstance(sys.stdout, TextIOWrapper):  # A result must print in any encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():

@@ -6,7 +6,7 @@ import pytest
 from typer.main import get_command
 
 import privdl
-from privdl.cli.app import app
+from privdl.cli.app import application
 
 INIT = "site init {} --data rows.csv --schema schema.toml --epsilon 9 --delta 1e-6"
 
@@ -25,8 +25,13 @@ def options_of(command, name=""):
         yield from options_of(inner, f"{name} {word}".strip())
 
 
+def test_a_command_is_the_same_when_it_is_loaded_alone():
+    for name, options in options_of(get_command(application())):
+        assert dict(options_of(get_command(application(name.split())))) == {name: options}
+
+
 def test_every_command_takes_json_and_every_spending_one_a_dry_run():
-    for name, options in options_of(get_command(app)):
+    for name, options in options_of(get_command(application())):
         assert "--json" in options, name
         if "--purpose" in options or name == "site recover":
             assert "--dry-run" in options, name

@@ -2,7 +2,7 @@ import pytest
 from typer.main import get_command
 
 import privdl
-from privdl.cli.app import app
+from privdl.cli.app import application
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def commands(group, path=()):
 
 
 def test_no_command_keeps_just_the_last_of_a_repeated_option(run, monkeypatch, files):
-    built = get_command(app)
+    built = get_command(application())
     monkeypatch.setattr("typer.main.get_command", lambda _: built)  # Building it takes a while.
     for name, command in commands(built):
         for option in command.params:
