@@ -95,6 +95,16 @@ def audit(
     if not people:
         all_sites = one_site
     headline = one_site if disjoint else all_sites
+    if disjoint and len({account.site for account in counted}) < 2 and one_site == all_sites:
+        raise InputError(
+            "disjoint (--disjoint) would have no effect: it is about two or more sites. For "
+            "releases on separate groups of people, give each its site or its partition."
+        )
+    if delta is not None and limit is None and not rows and not any(a.if_fixed for a in accounts):
+        raise InputError(
+            "delta (--delta) would have no effect: these ledgers' figures have their own. Leave it "
+            "out, or give a limit too, to check their delta against it."
+        )
 
     over = [] if limit is None else _over_limit(headline, accounts, limit, delta)
     findings += [text for account in accounts for text in account.findings] + missing

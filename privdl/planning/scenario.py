@@ -50,6 +50,8 @@ class Scenario(Strict):
             raise ValueError(f"give at most {MAX_SITES:,} sites, or use local privacy")
         if self.privacy != "example" and (self.max_rows or self.neighbours):
             raise ValueError("max_rows and neighbours are for example-level privacy only")
+        if self.local and self.delta:
+            raise ValueError("local noise has no use for a delta, so leave it out")
         if self.shared and self.sites == 1:
             raise ValueError("say how many sites share the noise, with --sites")
         if self.shared and self.privacy != "example":

@@ -193,7 +193,7 @@ def test_a_receipt_or_a_copy_exposes_a_restored_folder(make, tmp_path, run, monk
     assert (twice.epsilon, twice.findings) == (0.3, [])
     assert "lacks entries" in audit([old, tmp_path / "n.json"]).findings[0]
     privdl.count(privdl.Site.open(old), epsilon=0.4)
-    forked = audit([old, site], disjoint=True)
+    forked = audit([old, site])
     assert "separate ways" in forked.findings[0] and forked.epsilon >= 0.7
 
 
@@ -249,3 +249,11 @@ def test_local_steps_may_not_share_entities(make, tmp_path):
     assert honest.releases[1]["noise"] == "local" and "local" in honest.sites[0]["privacy"]
     forged = forge(site, tmp_path / "f.json", lambda e: e[-1].update(entities=e[-2]["entities"]))
     assert audit(forged).findings and audit(forged).epsilon == pytest.approx(2.5)
+
+
+def test_an_option_that_would_change_nothing_is_refused(make):
+    with pytest.raises(privdl.InputError, match="two or more sites"):
+        audit(make("north", 0.1), disjoint=True)
+    with pytest.raises(privdl.InputError, match="no effect"):
+        audit(unused := make("south"), delta=1e-6)
+    assert not audit(unused, delta=1e-6, limit=1).findings

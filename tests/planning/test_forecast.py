@@ -100,6 +100,7 @@ def test_the_rows_are_enough_and_a_thirtieth_of_them_is_not(privacy, epsilon, de
         ("--epsilon 1 --confidence 95", "confidence"),
         ("--epsilon 1 --privacy magic", "'local'"),
         ("--epsilon 1 --privacy local", "depends on the sites"),
+        ("--epsilon 1 --privacy local --sites 900 --delta 1e-6", "no use for a delta"),
         ("--epsilon 1 --privacy distributional --rows 10", "delta > 0"),
         ("--tolerance 0.01 --rows 100", "sample is too small"),
         ("--epsilon 1 --range 5 1", "range"),
