@@ -1,6 +1,7 @@
 """One plan for a whole study, divided among its calls as the analyst goes."""
 
 import html
+from collections.abc import Sequence
 from contextlib import suppress
 from numbers import Real
 from pathlib import Path
@@ -13,13 +14,14 @@ from privdl.errors import InputError, PrivdlError, validating
 from privdl.queries.attempt import Attempt
 from privdl.queries.federation import Federation, Sites, federation
 from privdl.queries.plan import MIN_SHARE, Epsilon, PlanRequest, at_each
-from privdl.queries.sharing import Participants, SharedGuarantee, guarantee_of
+from privdl.queries.sharing import Participants, SharedGuarantee, fallback_epsilon, guarantee_of
 from privdl.queries.spending import Stopped
 from privdl.remote.credentials import check_one_site
 from privdl.sites import Site
 from privdl.writing import replacing
 
 _MANY_STEPS = 1000  # Enough that Gaussian noise is the quieter at any delta above 0.
+_CALL_COLUMNS = ["plan", "time", "purpose", "share", "state", "shared"]
 
 
 class _Member(Strict):
@@ -169,7 +171,9 @@ class Study(Federation):
     def calls(self) -> list[PlanStatus]:
         """The calls that hold a share at any site, oldest first."""
         listed = at_each(self.sites, lambda i: self.sites[i].plans(self._terms.analyst))
-        found = {call.plan: call for each in listed for call in each if call.within == self.id}
+        calls = [call for each in listed for call in each if call.within == self.id]
+        # An interrupted call may have taken a shared step at only some of the sites.
+        found = {call.plan: call for call in sorted(calls, key=lambda call: bool(call.shared))}
         return sorted(found.values(), key=lambda call: call.time)
 
     def cancel(self) -> None:
@@ -199,25 +203,27 @@ class Study(Federation):
 
     def to_dict(self) -> dict[str, Any]:
         """The study's terms, its calls and what is left, ready for JSON."""
-        terms, keys = self._terms, {"plan", "time", "purpose", "share", "state"}
+        terms, calls = self._terms, self.calls()
         return {
             "study": self.id,
             "purpose": terms.purpose,
             "epsilon": float(max(each.budget.epsilon for each in terms.sites)),
             "delta": float(terms.sites[0].budget.delta),
             "noise": terms.noise,
-            "shared": sharing.model_dump() if (sharing := self._sharing()) else None,
+            "shared": sharing.model_dump() if (sharing := self._sharing(calls)) else None,
             "sites": [each.name for each in terms.sites],
             "left": self.left,
-            "calls": [call.model_dump(include=keys) for call in self.calls()],
+            "calls": [
+                call.model_dump(include=set(_CALL_COLUMNS)) | {"shared": bool(call.shared)}
+                for call in calls
+            ],
         }
 
     def to_frame(self) -> Any:
         """A row for each call."""
         import pandas as pd
 
-        columns = ["plan", "time", "purpose", "share", "state"]
-        return pd.DataFrame([call.model_dump() for call in self.calls()], columns=columns)
+        return pd.DataFrame(self.to_dict()["calls"], columns=_CALL_COLUMNS)
 
     def __enter__(self) -> Self:
         return self
@@ -228,28 +234,50 @@ class Study(Federation):
                 self.cancel()
 
     def __repr__(self) -> str:
-        kind = "shared " * self.shared + self._terms.noise.title()
-        facts, sharing = self.to_dict(), self._sharing()
-        both = f": {sharing.text(facts['epsilon'])}" if sharing else ""
+        facts = self.to_dict()
+        noise = f"{'shared ' * self.shared}{self._terms.noise.title()} noise"
+        if sharing := facts["shared"]:
+            count = sum(call["shared"] for call in facts["calls"])
+            noise += "" if self.shared else f", shared in {count} call(s)"
+            noise += f": {SharedGuarantee(**sharing).text(facts['epsilon'])}"
         return (
             "Study {study} ({purpose}): epsilon {epsilon:g}, delta {delta:g} at {n} site(s), with "
-            "{kind} noise{both}. A share of {left:g} is left."
-        ).format(**facts, n=len(self), kind=kind, both=both)
+            "{text}. A share of {left:g} is left."
+        ).format(**facts, n=len(self), text=noise)
 
     def _repr_html_(self) -> str:
         return f"<p>{html.escape(repr(self))}</p>{self.to_frame().to_html(index=False)}"
 
-    def _sharing(self) -> SharedGuarantee | None:
-        """What holds under both the first roster and the present one."""
+    def _sharing(self, calls: Sequence[PlanStatus]) -> SharedGuarantee | None:
+        """The weakest guarantee of the calls that shared noise, and of those that are bound to."""
         terms = self._terms
-        if not (first := terms.shared):
+        charges = [Charge.of(terms.noise, s.budget.epsilon, s.budget.delta) for s in terms.sites]
+        found = []
+        if terms.shared:
+            found.append(terms.shared)
+            with suppress(InputError):  # They may share no roster now.
+                found.append(Participants.of(self.sites).guarantee(charges))
+        if used := [(call.share or 0, call.shared) for call in calls if call.shared]:
+            whole = max(charges, key=lambda charge: charge.epsilon)
+            epsilon, weakest = (
+                float(whole.epsilon),
+                max((t for _, t in used), key=lambda t: t.parts),
+            )
+            fallback = fallback_epsilon(whole, weakest.parts)
+            if whole.pure:  # Epsilons add, so only the shared calls cost more.
+                fallback = epsilon + sum(
+                    share * (fallback_epsilon(whole, each.parts) - epsilon) for share, each in used
+                )
+            colluders = min(each.colluders for _, each in used)
+            found.append(
+                SharedGuarantee(
+                    roster=weakest.roster, colluders=colluders, fallback_epsilon=fallback
+                )
+            )
+        if not found:
             return None
-        charges = (Charge.of(terms.noise, s.budget.epsilon, s.budget.delta) for s in terms.sites)
-        try:
-            now = Participants.of(self.sites).guarantee(charges)
-        except InputError:  # They share no roster now.
-            return first
-        return max(first, now, key=lambda each: each.fallback_epsilon)
+        worst = max(found, key=lambda each: each.fallback_epsilon)
+        return worst.model_copy(update={"colluders": min(each.colluders for each in found)})
 
     def _amounts(self) -> dict[str, Any]:
         budgets = [each.budget for each in self._terms.sites]

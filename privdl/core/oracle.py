@@ -61,6 +61,14 @@ class Grant(Strict):
     private: bool  # False for the exact oracle and for simulations.
 
 
+class SharedTerms(Strict):
+    """The weakest terms on which some of a plan's steps shared their noise."""
+
+    roster: str
+    parts: int
+    colluders: int
+
+
 class PlanStatus(Strict):
     """A plan that a site has charged.
 
@@ -79,6 +87,7 @@ class PlanStatus(Strict):
     within: str | None = None  # For a call in a study: that study, and the share that it holds.
     share: float | None = None
     left: float | None = None  # For a study: the share that no call holds.
+    shared: SharedTerms | None = None
 
     def lost(self, cause: Literal["refresh", "recovery"]) -> "PlanStatus":
         return self.model_copy(update={"state": "lost", "lost_to": cause})

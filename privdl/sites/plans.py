@@ -13,7 +13,7 @@ from privdl.core.ledger.entries import (
     Released,
     Reserved,
 )
-from privdl.core.oracle import PlanStatus
+from privdl.core.oracle import PlanStatus, SharedTerms
 from privdl.errors import InputError
 
 IDLE_MINUTES = 15  # A plan that has been silent for longer no longer holds up a refresh.
@@ -99,6 +99,8 @@ def _status(db: Connection, entry: Reserved) -> PlanStatus:
         if records.closed(db, entry.plan):
             return status.lost("recovery").model_copy(update={"left": 0.0})
         return status.model_copy(update={"left": float(1 - studies.used(db, entry.plan))})
+    if entry.within:  # A study's guarantee depends on which of its calls shared noise.
+        status = status.model_copy(update={"shared": _shared_terms(db, entry.plan)})
     if not unfinished:
         return status.model_copy(update={"state": "finished"})
     if records.closed(db, entry.plan):
@@ -106,3 +108,12 @@ def _status(db: Connection, entry: Reserved) -> PlanStatus:
     # A ledger that estimators share names no rows.
     refreshed = last and records.loaded(db).data not in ("", last.data)
     return status.lost("refresh") if refreshed else status
+
+
+def _shared_terms(db: Connection, plan: str) -> SharedTerms | None:
+    query = f"""SELECT json_extract(body, '$.shared.roster'),
+        max(json_extract(body, '$.shared.parts')),
+        min(json_array_length(body, '$.shared.participants') - json_extract(body, '$.shared.parts'))
+        FROM entries WHERE {_STEPS} AND json_extract(body, '$.shared') IS NOT NULL"""
+    roster, parts, colluders = db.execute(query, (plan,)).fetchone()
+    return roster and SharedTerms(roster=roster, parts=parts, colluders=colluders)

@@ -155,3 +155,15 @@ def test_a_malformed_reply_is_no_total(replies):
     assert unmasked(["A" * 22 + "=="], 1).tolist() == [0]
     with pytest.raises(PlanLost, match="did not cancel"):
         unmasked(replies, 1)
+
+
+@pytest.mark.parametrize("delta", [0, 1e-6])
+def test_a_study_says_what_one_shared_call_assumes(new_sites, delta):
+    study = privdl.Study(sites := joined(new_sites()), 1, delta)
+    privdl.count(study, share=0.5)
+    assert study.to_dict()["shared"] is None
+    privdl.count(study, share=0.25, shared=True)
+    fallback = sites[0].status().sharing.fallback_epsilon
+    assert study.to_dict()["shared"]["fallback_epsilon"] == pytest.approx(fallback)
+    assert "shared in 1 call(s): epsilon 1 if at most 1 member" in repr(study)
+    assert study.to_frame()["shared"].tolist() == [False, True]
