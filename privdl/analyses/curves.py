@@ -196,7 +196,7 @@ def survival(
     spec = (schema := sites.schema).numeric(time := one_column(time, schema))
     if isinstance(spec, Date):
         raise InputError(f"{time!r} holds dates. Derive the time followed with `days_between`.")
-    outcome, groups = BinaryOutcome.of(event, schema), Groups.of(schema, by, bins)
+    outcome, groups = BinaryOutcome.of(event, schema), Groups.of(sites, by, bins)
     if len(groups.keys) > MAX_CURVES:
         raise InputError(f"{len(groups.keys):,} groups are too many: the most is {MAX_CURVES}.")
     kept = condition(where, schema)

@@ -230,7 +230,7 @@ def describe(
     [['overall', 40.0], ['f', 35.0], ['m', 80.0]]
     """
     sites = federation(sites)
-    groups = Groups.of(schema := sites.schema, by, bins)
+    schema, groups = sites.schema, Groups.of(sites, by, bins)
     if columns is None:
         columns = [name for name in sites.all_columns() if name not in groups.labels]
     if not (names := columns_named(columns, schema)):

@@ -22,7 +22,7 @@ from privdl.queries.federation import Sites, federation
 from privdl.queries.filters import Where, condition
 from privdl.queries.guarantee import Guarantee
 from privdl.queries.plan import Epsilon
-from privdl.queries.spending import Spending, ask_once, delivering, spend
+from privdl.queries.spending import Spending, delivering, spend
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -157,7 +157,7 @@ def difference(
     """
     sites = federation(sites)
     schema = sites.schema
-    divided = Groups.of(schema, one_column(by, schema), bins)
+    divided = Groups.of(sites, one_column(by, schema, site=True), bins)
     places, kept = _two_of(divided, groups), condition(where, schema)
     numeric = not is_filter(column, schema) and isinstance(
         schema[column := one_column(column, schema)], Numeric
@@ -181,7 +181,9 @@ def difference(
     else:
         column = (event := BinaryOutcome.of(column, schema)).name
         query = Counts((divided.crossed(event.cells),), kept)
-        answer, guarantee = ask_once(sites, query, f"risk of {column}{divided.suffix}", spending)
+        answer, guarantee = divided.ask_once(
+            sites, query, f"risk of {column}{divided.suffix}", spending
+        )
         events, others, _ = answer.values.reshape(-1, 3)[places].T
         pair = Risks(events, others, answer.noises, rows_per_person(guarantee), "ratio" in measure)
     compared = divided.names[places[0]], divided.names[places[1]]

@@ -1,5 +1,6 @@
 """The sites that one call goes to, and the columns on which they agree."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
@@ -38,6 +39,15 @@ class Federation:
         if all(site.schema is first or site.schema == first for site in self.sites):
             return first
         return _Common.among(self.sites)
+
+    @property
+    def identities(self) -> dict[str, str]:
+        """Each site's identity, by its name. Sites of one name are numbered by their position."""
+        repeats = Counter(site.name for site in self.sites)
+        return {
+            site.name if repeats[site.name] == 1 else f"{site.name} {number}": site.identity
+            for number, site in enumerate(self.sites, 1)
+        }
 
     def all_columns(self) -> list[str]:
         """Every column that any site has, or the refusal of one on which they differ."""

@@ -88,3 +88,16 @@ def test_the_plot_names_the_event_and_what_divides_the_groups():
     figure = found.plot()
     assert figure.axes[0].get_ylabel() == "survival (event: status=dead)"
     assert figure.legends[0].get_title().get_text().endswith("\narm")
+
+
+@pytest.mark.parametrize("size", [600, 6000])
+def test_a_curve_ends_within_follow_up(size):
+    """A curve passes its last row about once in 100, so 3 of 30 is a false alarm in 300 seeds."""
+    rng, passed = np.random.default_rng(0), 0
+    for _ in range(10):
+        rows = cohort(rng, size, 0.2)
+        rows.loc[rows.days > 700, ["days", "status"]] = 700, "alive"
+        curves = fitted(SimulatedSite(rows, SCHEMA, Budget(1), seed=rng)).curves
+        passed += sum(curve.times[-1] > 700 for curve in curves.values())
+        assert size < 1000 or min(curve.times[-1] for curve in curves.values()) > 600
+    assert passed < 3

@@ -155,3 +155,22 @@ def test_intervals_allow_for_outliers_that_the_noise_hides(monkeypatch):
     assert any("/+" in sd.texts().margin for _, sd in found)
     monkeypatch.setattr(moments, "_HORIZON", 2)
     assert coverage(tables(10)).max() < 0.5
+
+
+def test_sites_are_groups_as_a_column_would_be():
+    parts = {"west": ROWS[:300], "east": ROWS[300:]}
+    sites = [ExactSite(rows, SCHEMA, name=name) for name, rows in parts.items()]
+    schema = Schema.of(SCHEMA.model_dump()["columns"] | {"site": {"categories": ["east", "west"]}})
+    pooled = ExactSite(pd.concat(rows.assign(site=name) for name, rows in parts.items()), schema)
+    found, expected = (privdl.describe(each, by="site", epsilon=1) for each in (sites, pooled))
+    pd.testing.assert_frame_equal(found.to_frame(), expected.to_frame(), atol=1e-6)
+    with pytest.raises(privdl.InputError, match="two sites"):
+        privdl.describe(sites[0], by="site", epsilon=1)
+
+
+def test_a_site_s_group_has_only_that_site_s_noise():
+    sites = [SimulatedSite(ROWS, SCHEMA, Budget(1), seed=i, name=f"s{i}") for i in range(9)]
+    counts = privdl.count(sites, by="site", epsilon=1)
+    twin = SimulatedSite(ROWS, SCHEMA, Budget(1), seed=0)
+    assert counts.sd == privdl.count(twin, epsilon=1).sd
+    assert counts.value[-1] == 0 and abs(counts.value[:-1] - len(ROWS)).max() < 15

@@ -1,6 +1,5 @@
 """Generalised linear models and Cox's model, from sums over all sites."""
 
-from collections import Counter
 from dataclasses import replace
 from functools import partial
 from typing import ClassVar
@@ -59,13 +58,8 @@ class _WithFormula(Protocol):
 
     def parsed(self, sites: Federation) -> Formula:
         assert self.formula is not None
-        repeats = Counter(site.name for site in sites)
-        identities = {
-            site.name if repeats[site.name] == 1 else f"{site.name} {number}": site.identity
-            for number, site in enumerate(sites, 1)
-        }
         intercept = getattr(self, "intercept", True)
-        return parse_formula(self.formula, sites.schema, identities, intercept)
+        return parse_formula(self.formula, sites.schema, sites.identities, intercept)
 
     def view(self, sites: Federation, target: str | None, columns: Columns) -> Schema:
         if self.formula is None:

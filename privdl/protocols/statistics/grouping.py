@@ -1,21 +1,42 @@
 """Dividing the rows into labelled groups, by categories, bins or calendar periods."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import date
 from fractions import Fraction
+from functools import partial
 from itertools import pairwise, product
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
+from privdl.core.answers import Answer
 from privdl.core.schema import Categorical, Date, Numeric, Schema
+from privdl.core.work import Work
 from privdl.errors import InputError
 from privdl.ingest.dates import iso_date
-from privdl.queries import Bins, Categories, Cells, Column, Cross
+from privdl.ingest.names import match_columns
+from privdl.queries import (
+    AtSite,
+    Bins,
+    Categories,
+    Cells,
+    Column,
+    Counts,
+    Cross,
+    FirstMatch,
+    Plan,
+    Query,
+)
+from privdl.queries.federation import Federation
 from privdl.queries.filters import column_named
+from privdl.queries.guarantee import Guarantee
+from privdl.queries.sharing import SharedPlan
+from privdl.queries.spending import Job, Spending, spend
 
 MAX_BINS, DEFAULT_BINS = 10_000, 10
-MISSING = "(missing)"
+MISSING, SITE = "(missing)", "site"
 
 Names = str | Iterable[str] | None
 Cuts = int | str | Sequence[float | str | date]
@@ -26,17 +47,54 @@ BinsOption = Cuts | Mapping[str, Cuts] | None
 class Groups:
     """Every combination of some columns' categories or bins. With no column, one group."""
 
-    cells: Cross
-    labels: dict[str, list[Any]]  # Each column's cells. The last, None, is for missing values.
+    cells: Cross = field(default_factory=lambda: Cross(()))
+    # Each column's cells. The last, None, is for missing values.
+    labels: dict[str, list[Any]] = field(default_factory=dict)
+    sites: Mapping[str, str] = field(default_factory=dict)  # If by site: identities, by label.
 
     @classmethod
-    def of(cls, schema: Schema, by: Names, bins: BinsOption = None) -> "Groups":
-        names = columns_named(by, schema)
-        cuts = _for_each(bins, [n for n in names if isinstance(schema[n], Numeric)], schema)
-        axes = {name: _axis(name, schema[name], cuts.get(name, DEFAULT_BINS)) for name in names}
-        cells = Cross(tuple(cells for cells, _ in axes.values()))
+    def of(cls, sites: Federation, by: Names, bins: BinsOption = None) -> "Groups":
+        """`by` may also name `site`, unless a column has that name."""
+        schema = sites.schema
+        names = columns_named(by, schema, site=True)
+        columns = [name for name in names if name in schema.columns]
+        cuts = _for_each(bins, [n for n in columns if isinstance(schema[n], Numeric)], schema)
+        axes = {name: _axis(name, schema[name], cuts.get(name, DEFAULT_BINS)) for name in columns}
+        identities = {}
+        if names != columns:
+            if len(sites) < 2:
+                raise InputError("Grouping by site needs two sites or more. Leave it out.")
+            # In order of name, so that the call is the same in whatever order the sites come.
+            pairs = zip(sites, sites.identities.items(), strict=True)
+            identities = dict(label for _, label in sorted(pairs, key=lambda pair: pair[0].name))
+            axes[SITE] = FirstMatch(tuple(map(AtSite, identities.values()))), list(identities)
+        cells = Cross(tuple(axes[name][0] for name in names))
         cells.validate(schema)
-        return cls(cells, {name: [*labels, None] for name, (_, labels) in axes.items()})
+        return cls(cells, {name: [*axes[name][1], None] for name in names}, identities)
+
+    def ask(self, plan: Plan, query: Query, share: float) -> Answer:
+        """The totals of `Counts` whose cells start with these, or of a `Sum` over these cells.
+
+        By site, each group is read from its own site's answer, without the other sites' noise.
+        """
+        if not self.sites or isinstance(plan, SharedPlan):
+            return plan.ask(query, share)
+        answers, axis = plan.ask_each(query, share), list(self.labels).index(SITE)
+        owners = np.array([self.sites.get(key[axis], "") for key in self.keys])
+        if isinstance(query, Counts):
+            owners = np.concatenate([owners.repeat(n // len(owners)) for n in answers[0].widths])
+        owners = np.resize(owners, len(answers[0].values))
+        values = np.zeros(len(owners))
+        for (site, _), answer in zip(plan.members, answers, strict=True):
+            values += np.where(owners == site.identity, answer.values, 0)
+        return replace(max(answers, key=lambda answer: answer.sd), values=values)
+
+    def ask_once(
+        self, sites: Federation, query: Query, name: str, spending: Spending
+    ) -> tuple[Answer, Guarantee]:
+        """Spend a whole plan on one query, as for `ask`."""
+        run, work = partial(self.ask, query=query, share=1.0), Work.of(query, sites.schema)
+        return spend(sites, Job(name, query.key, run, work=work, query=query), spending)
 
     @property
     def keys(self) -> list[tuple[Any, ...]]:
@@ -57,23 +115,24 @@ class Groups:
         return Cross((*self.cells.parts, *cells))
 
 
-def columns_named(given: Names, schema: Schema) -> list[str]:
-    """The schema's spelling of one name, or of each in a list."""
+def columns_named(given: Names, schema: Schema, site: bool = False) -> list[str]:
+    """The schema's spelling of one name, or of each in a list. With `site`, that is a name too."""
     if given is None:
         return []
     listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(name, str) for name in listed):
         raise InputError(f"Give a column's name or a list of names, not {given!r}.")
-    names = [column_named(name, schema) for name in listed]
+    site = site and not match_columns(list(schema.columns), [SITE])
+    names = [SITE if site and n.lower() == SITE else column_named(n, schema) for n in listed]
     if len(set(names)) < len(names):
         raise InputError(f"{max(names, key=names.count)!r} is named twice. Name each column once.")
     return names
 
 
-def one_column(given: str, schema: Schema) -> str:
+def one_column(given: str, schema: Schema, site: bool = False) -> str:
     if not isinstance(given, str):
         raise InputError(f"Give one column's name, not {given!r}. `describe` takes several.")
-    return column_named(given, schema)
+    return columns_named(given, schema, site)[0]
 
 
 def _for_each(bins: BinsOption, numeric: list[str], schema: Schema) -> dict[str, Any]:

@@ -260,7 +260,7 @@ def _sd(plan: Plan, found: Sequence[Distribution], groups: Groups, share: float)
 def _counted(
     plan: Plan, found: Sequence[Distribution], groups: Groups, edges: Sequence[Floats], share: float
 ) -> list[Distribution]:
-    answer = plan.ask(_query(found, groups, edges), share)
+    answer = groups.ask(plan, _query(found, groups, edges), share)
     tables = (part.round() if answer.sd < EXACT else part for part in answer.parts())
     new = (
         GroupedCounts(cuts, table.reshape(-1, len(cuts) + 2), answer.noises)

@@ -21,6 +21,7 @@ _LOCATE, _PILOT = 0.08, 0.08  # Shares of the plan.
 # The test's variance is itself noisy. Without this factor, it rejected a true null 7% of the time.
 _CAUTION = 1.2
 _KNOWN = 1.7  # A curve goes on while its rows at risk are so many sds of their noise.
+_OUTLASTING = 2.5  # And it ends at a time that so many sds of rows are seen to reach.
 
 
 def most_times(groups: Groups) -> int:
@@ -66,7 +67,7 @@ class LifeTable:
         signal = max(rows, 0) / max(sd, 1e-9)
         early = first + (last - first) / 2.0 ** np.arange(1, 8)
         cuts = np.append(outline.equal_parts(int(np.clip(signal**0.5 / 4, 2, 50))), early)
-        pilot = cls._counted(plan, outline, event, Groups.of(plan.schema, None), cuts, _PILOT)
+        pilot = cls._counted(plan, outline, event, Groups(), cuts, _PILOT)
         declared = sum(None not in key for key in groups.keys)
         count = int(np.clip(1.15 * (signal / declared) ** 0.5, 3, most - 2))
         return cls._counted(plan, outline, event, groups, pilot._better_cuts(count), plan.left)
@@ -85,7 +86,8 @@ class LifeTable:
         end = np.nextafter(last + 1e-6 * (last - first), np.inf)
         edges = outline.edges(cuts)
         edges = np.append(edges[edges < last - 1e-6 * (last - first)], end)
-        answer = plan.ask(Counts((groups.crossed(event.cells, outline.bins(edges)),)), share)
+        query = Counts((groups.crossed(event.cells, outline.bins(edges)),))
+        answer = groups.ask(plan, query, share)
         counts = answer.values.reshape(len(groups.keys), 3, -1)[..., :-1]
         counts = counts.round() if answer.sd < EXACT else counts
         points = np.array([min(first, edges[0]), *edges[:-1], last, last])
@@ -116,24 +118,27 @@ class LifeTable:
         return _from_the_end(self.events + self.censored)
 
     @cached_property
+    def _entering_sd(self) -> Floats:
+        return np.sqrt(2 * self._variance * np.arange(self.events.shape[1], 0, -1))
+
+    @cached_property
     def at_risk(self) -> Floats:
         return self.entering - (1 - self._exposed) * self.censored
 
     @cached_property
     def known(self) -> Members:
         """The spans, from the first on, in which the noise leaves some rows at risk for certain."""
-        sd = np.sqrt(2 * self._variance * np.arange(self.events.shape[1], 0, -1))
-        sd[-1] = np.inf
+        sd = np.append(self._entering_sd[:-1], np.inf)
         return np.logical_and.accumulate(self.at_risk > np.maximum(_KNOWN * sd, 0.25), axis=1)
 
     @property
     def clearly_held(self) -> Members:
         """The groups that have rows, beyond reasonable doubt."""
-        return self.entering[:, 0] > 4 * np.sqrt(2 * self._variance * self.events.shape[1]) + 0.5
+        return self.entering[:, 0] > 4 * self._entering_sd[0] + 0.5
 
     def curve(self, group: int, confidence: float, repeats: int, start: float) -> Curve:
         """`repeats` is the most rows that one person has. They may all be alike."""
-        spans = int(self.known[group].sum())
+        spans = self._spans_followed(group)
         events, at_risk = self.events[group, :spans], self.at_risk[group, :spans]
         seen = events / at_risk
         # Noise must not end a curve with certainty: the last rows may yet have lived.
@@ -161,6 +166,18 @@ class LifeTable:
         figures = zip(at_start, (times, survival, low, high, entering), strict=True)
         times, survival, low, high, entering = (np.append(a, b[later]) for a, b in figures)
         return Curve(times, survival, low, high, entering.clip(min=0).round())
+
+    def _spans_followed(self, group: int) -> int:
+        """How many spans the curve crosses. It must not pass the group's last row.
+
+        Where in a span its rows lie is unknown, so some rows must clearly outlast the last one.
+        """
+        spans = int(self.known[group].sum())
+        if self._variance < EXACT**2:  # Then each span is as narrow as can be.
+            return spans
+        outlasted = self.entering[group, 1:] > _OUTLASTING * self._entering_sd[1:]
+        one_time = np.diff(self.points)[:-1] < 1.5 * self.step
+        return int(np.flatnonzero((outlasted | one_time)[:spans]).max(initial=-1)) + 1
 
     def _times(self, spans: int) -> tuple[Floats, Floats]:
         """The times to report, and how many spans have passed at each."""

@@ -227,7 +227,7 @@ class PowerSums:
     ) -> "PowerSums":
         tails = Tail.of(found, present, -1), Tail.of(found, present, 1)
         weights = _polynomials(found.outline.column, tails[0].clip, tails[1].clip, plan.norm)
-        answer = plan.ask(Sum(weights, (OneHot(groups.cells),), 1.0), share)
+        answer = groups.ask(plan, Sum(weights, (OneHot(groups.cells),), 1.0), share)
         values = answer.values.reshape(-1, len(groups.keys)).T
         return cls(values, _BASES[plan.norm], answer.noises, tails, found.outline.range)
 

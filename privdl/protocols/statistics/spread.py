@@ -118,7 +118,7 @@ def std(
     """
     sites = federation(sites)
     low, high = (schema := sites.schema).numeric(column := one_column(column, schema)).range
-    groups = Groups.of(schema, by, bins)
+    groups = Groups.of(sites, by, bins)
     name = f"sd of {column}{groups.suffix}"
     job = Summarise([column], groups, moments=True).job(name, schema, condition(where, schema))
     spending = Spending(epsilon, delta, share, shared, analyst, purpose, resume)
@@ -168,7 +168,7 @@ def quantile(
     """
     sites = federation(sites)
     spec = (schema := sites.schema).numeric(column := one_column(column, schema))
-    groups, several = Groups.of(schema, by, bins), isinstance(q, Iterable)
+    groups, several = Groups.of(sites, by, bins), isinstance(q, Iterable)
     levels = list(q) if isinstance(q, Iterable) else [q]
     if not (
         0 < len(levels) <= MAX_LEVELS and all(isinstance(p, Real) and 0 < p < 1 for p in levels)

@@ -82,7 +82,9 @@ class Summarise:
         whole = len(numeric) * (_LOCATE + sum(stages.values())) + len(categorical) * _CATEGORIES
 
         cells = [groups.crossed(Categories(name)) for name in categorical] or [groups.cells]
-        answer = plan.ask(Counts(tuple(cells)), len(categorical) * _CATEGORIES / whole or 0.02)
+        answer = groups.ask(
+            plan, Counts(tuple(cells)), len(categorical) * _CATEGORIES / whole or 0.02
+        )
         # With no categories, this is only the groups' sizes.
         first = [
             GroupedCounts(np.empty(0), p.reshape(len(groups.keys), -1), answer.noises)

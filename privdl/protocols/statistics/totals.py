@@ -26,7 +26,7 @@ from privdl.queries.federation import Sites, federation
 from privdl.queries.filters import Where, condition
 from privdl.queries.margins import margin
 from privdl.queries.plan import Epsilon
-from privdl.queries.spending import Spending, ask_once, delivering
+from privdl.queries.spending import Spending, delivering
 
 # A sum's remainders are magnified so much. That takes 0.1 to 0.2% of the sensitivity.
 _MAGNIFIED = 2.0**16
@@ -114,7 +114,8 @@ def count(
     ----------
     sites : Site, list of Site, or Study
     by : str or list of str, optional
-        Columns that divide the rows into groups. All groups together cost as much as one.
+        Columns that divide the rows into groups, or "site". All groups together cost as much as
+        one.
     bins : int, list, "month", "year" or dict, optional
         How to divide a numeric column: into so many equal parts of its range (10 by default), at
         these cut points, or by the calendar. A dict gives each column its own.
@@ -148,10 +149,10 @@ def count(
     2.0
     """
     sites = federation(sites)
-    groups = Groups.of(sites.schema, by, bins)
+    groups = Groups.of(sites, by, bins)
     query = Counts((groups.cells,), condition(where, sites.schema))
     spending = Spending(epsilon, delta, share, shared, analyst, purpose, resume)
-    answer, guarantee = ask_once(sites, query, name := f"count{groups.suffix}", spending)
+    answer, guarantee = groups.ask_once(sites, query, name := f"count{groups.suffix}", spending)
     return Statistic(name, Total(answer.values, answer.noises), guarantee, groups.labels)
 
 
@@ -195,13 +196,13 @@ def sum(
     value = Column(column := one_column(column, schema := sites.schema))
     if isinstance(schema.numeric(column), Date):
         raise InputError(f"{column!r} holds dates, which have no sum. Try mean or median.")
-    groups = Groups.of(schema, by, bins)
+    groups = Groups.of(sites, by, bins)
     features, kept = (OneHot(groups.cells),), condition(where, schema)
     query, name = Sum((value,), features, where=kept), f"sum of {column}{groups.suffix}"
     spending = Spending(epsilon, delta, share, shared, analyst, purpose, resume)
     # A site truncates each value to a multiple of `unit`, so the loss grows with the rows.
     if all(site.public_size for site in sites):
-        answer, guarantee = ask_once(sites, query, name, spending)
+        answer, guarantee = groups.ask_once(sites, query, name, spending)
         rows = builtins.sum(site.public_size or 0 for site in sites)
         total = Total(answer.values, answer.noises, rows * max(n.unit for n in answer.noises))
         return Statistic(name, total, guarantee, groups.labels)
@@ -210,7 +211,7 @@ def sum(
     unit = 2.0 ** np.frexp(bound)[1] / MAX_BOUND
     parts = nearest(value, unit), scaled(remainder(value, unit), 0, _MAGNIFIED)
     bound = query.longest(schema, 1) + unit * (1 + _MAGNIFIED / 2)
-    answer, guarantee = ask_once(sites, Sum(parts, features, bound, kept), name, spending)
+    answer, guarantee = groups.ask_once(sites, Sum(parts, features, bound, kept), name, spending)
     wholes, remainders = answer.parts()
     noises = (*answer.noises, *(noise.times(1 / _MAGNIFIED) for noise in answer.noises))
     lost = builtins.sum(noise.unit for noise in answer.noises) * MAX_ROWS / _MAGNIFIED
@@ -265,12 +266,14 @@ def mean(
             "use describe."
         )
     low, high = (spec := schema.numeric(column)).range
-    groups = Groups.of(schema, by, bins)
+    groups = Groups.of(sites, by, bins)
     # u + (1 − u) = 1, so the row count comes at no further cost.
     parts = scaled(value, low, 1 / (high - low)), scaled(value, high, -1 / (high - low))
     query = Sum(parts, (OneHot(groups.cells),), 1.0, condition(where, schema))
     spending = Spending(epsilon, delta, share, shared, analyst, purpose, resume)
-    answer, guarantee = ask_once(sites, query, name := f"mean of {column}{groups.suffix}", spending)
+    answer, guarantee = groups.ask_once(
+        sites, query, name := f"mean of {column}{groups.suffix}", spending
+    )
     estimate = Mean(answer.values.reshape(2, -1), answer.noises, (low, high))
     return Statistic(
         name, estimate, guarantee, groups.labels, isinstance(spec, Date), 0.9 * (high - low)
@@ -314,7 +317,7 @@ def histogram(
     array([2., 1., 0.])
     """
     sites = federation(sites)
-    columns = [*columns_named(by, sites.schema), one_column(column, sites.schema)]
+    columns = [*columns_named(by, sites.schema, site=True), one_column(column, sites.schema)]
     spending = Spending(epsilon, delta, share, shared, analyst, purpose, resume)
     return count(sites, by=columns, bins=bins, where=where, **vars(spending))
 
@@ -354,7 +357,9 @@ def crosstab(
     array([2., 0., 0.])
     """
     sites = federation(sites)
-    if not (names := [n for given in columns for n in columns_named(given, sites.schema)]):
+    if not (
+        names := [n for given in columns for n in columns_named(given, sites.schema, site=True)]
+    ):
         raise InputError("Name one or more different columns.")
     spending = Spending(epsilon, delta, share, shared, analyst, purpose, resume)
     return count(sites, by=names, bins=bins, where=where, **vars(spending))
