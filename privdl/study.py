@@ -257,23 +257,15 @@ class Study(Federation):
             found.append(terms.shared)
             with suppress(InputError):  # They may share no roster now.
                 found.append(Participants.of(self.sites).guarantee(charges))
-        if used := [(call.share or 0, call.shared) for call in calls if call.shared]:
-            whole = max(charges, key=lambda charge: charge.epsilon)
-            epsilon, weakest = (
-                float(whole.epsilon),
-                max((t for _, t in used), key=lambda t: t.parts),
-            )
-            fallback = fallback_epsilon(whole, weakest.parts)
-            if whole.pure:  # Epsilons add, so only the shared calls cost more.
-                fallback = epsilon + sum(
-                    share * (fallback_epsilon(whole, each.parts) - epsilon) for share, each in used
-                )
-            colluders = min(each.colluders for _, each in used)
-            found.append(
-                SharedGuarantee(
-                    roster=weakest.roster, colluders=colluders, fallback_epsilon=fallback
-                )
-            )
+        whole = max(charges, key=lambda charge: charge.epsilon)
+        used = [(call.share or 0, call.shared) for call in calls if call.shared]
+        # Epsilons add, so only the shared calls cost more. A Gaussian study is priced as a whole.
+        epsilon = float(whole.epsilon)
+        added = sum(share * (fallback_epsilon(whole, each.parts) - epsilon) for share, each in used)
+        for _, each in used:
+            fallback = epsilon + added if whole.pure else fallback_epsilon(whole, each.parts)
+            assumed = each.model_dump(exclude={"parts"})
+            found.append(SharedGuarantee(**assumed, fallback_epsilon=fallback))
         if not found:
             return None
         worst = max(found, key=lambda each: each.fallback_epsilon)

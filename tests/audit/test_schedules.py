@@ -42,7 +42,7 @@ def test_a_file_is_a_fixed_schedule_with_the_adaptive_figure_beside_it(listed, r
 
 
 def test_pure_releases_need_no_delta_and_add_to_a_ledger(listed, make):
-    result = audit([listed("laplace,20,1,20,,,,,north,"), make("north", 0.1)], disjoint=True)
+    result = audit([listed("laplace,20,1,20,,,,,north,"), make("north", 0.1)])
     assert (result.epsilon, result.delta, result.basis) == (1.1, 0, "if fixed in advance")
     both = [accounting.Laplace(20, 1, count=20), accounting.Pure(0.1)]
     assert result.tradeoff() == pytest.approx(accounting.tradeoff(both, [0.01, 0.1]))
@@ -141,7 +141,7 @@ def test_files_named_after_a_ledger_are_all_its_own(make, files):
     for year in ("2025", "2026"):
         (files / year).mkdir()
         (files / year / "North_wing.csv").write_text("mechanism,epsilon\npure,0.75\n")
-    result = audit([north, *files.glob("20*/*.csv")], disjoint=True)
+    result = audit([north, *files.glob("20*/*.csv"), make("south")], disjoint=True)
     assert result.epsilon == 2.5 and "over its budget" in result.findings[0]
 
 

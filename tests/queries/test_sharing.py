@@ -163,7 +163,7 @@ def test_a_study_says_what_one_shared_call_assumes(new_sites, delta):
     privdl.count(study, share=0.5)
     assert study.to_dict()["shared"] is None
     privdl.count(study, share=0.25, shared=True)
-    fallback = sites[0].status().sharing.fallback_epsilon
+    fallback = sites[0].status().sharing["fallback_epsilon"]
     assert study.to_dict()["shared"]["fallback_epsilon"] == pytest.approx(fallback)
     assert "shared in 1 call(s): epsilon 1 if at most 1 member" in repr(study)
     assert study.to_frame()["shared"].tolist() == [False, True]
