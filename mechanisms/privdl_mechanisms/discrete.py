@@ -7,7 +7,7 @@ Floating-point noise gives away the value under it through its low bits (Mironov
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -43,7 +43,7 @@ class LaplaceMechanism:
         """The least noise that costs at most `epsilon`."""
         return cls(_round_up(sensitivity / epsilon), sensitivity)
 
-    @property
+    @cached_property
     def cost(self) -> Fraction:
         """Epsilon, exactly."""
         return self.sensitivity / Fraction(self.scale)
@@ -57,9 +57,7 @@ class LaplaceMechanism:
         return values + up - down
 
     def measurement(self) -> Any:
-        from opendp.measurements import make_laplace
-
-        return make_laplace(*_space(self.norm), self.scale)
+        return _measurement(self.norm, self.scale)
 
 
 @dataclass(frozen=True)
@@ -88,7 +86,7 @@ class GaussianMechanism:
         scale = math.nextafter(math.sqrt(_round_up(variance)), math.inf)
         return cls(max(scale, MIN_SIGMA), sensitivity)
 
-    @property
+    @cached_property
     def cost(self) -> Fraction:
         """mu², exactly."""
         return self.sensitivity**2 / (Fraction(self.scale) ** 2 - 4)
@@ -101,9 +99,7 @@ class GaussianMechanism:
         return values + np.rint(rng.normal(0, self.scale, len(values))).astype(np.int64)
 
     def measurement(self) -> Any:
-        from opendp.measurements import make_gaussian
-
-        return make_gaussian(*_space(self.norm), self.scale)
+        return _measurement(self.norm, self.scale)
 
 
 Mechanism = LaplaceMechanism | GaussianMechanism
@@ -121,21 +117,19 @@ def _round_up(value: Fraction) -> float:
     return nearest if nearest >= value else math.nextafter(nearest, math.inf)
 
 
-def _space(norm: int) -> tuple[Any, Any]:
+@lru_cache(maxsize=16)  # A measurement holds no randomness: each call of it draws afresh.
+def _measurement(norm: int, scale: float) -> Any:
+    """OpenDP's Laplace (norm 1) or Gaussian (norm 2) noise on vectors of integers."""
+    from opendp.domains import atom_domain, vector_domain
+    from opendp.measurements import make_gaussian, make_laplace
+    from opendp.metrics import l1_distance, l2_distance
     from opendp.mod import enable_features
 
-    enable_features("contrib")  # At every draw, since the user's own code may have disabled it.
-    return _vectors(norm)
-
-
-@cache
-def _vectors(norm: int) -> tuple[Any, Any]:
-    """OpenDP's integer vectors, and its distance between them."""
-    from opendp.domains import atom_domain, vector_domain
-    from opendp.metrics import l1_distance, l2_distance
-
-    distance = l1_distance(T="i64") if norm == 1 else l2_distance(T="f64")
-    return vector_domain(atom_domain(T="i64")), distance
+    enable_features("contrib")  # Each time, since the user's own code may have disabled it.
+    vectors = vector_domain(atom_domain(T="i64"))
+    if norm == 1:
+        return make_laplace(vectors, l1_distance(T="i64"), scale)
+    return make_gaussian(vectors, l2_distance(T="f64"), scale)
 
 
 def _draw(measurement: Any, values: Integers) -> Integers:

@@ -27,6 +27,11 @@ class Noise:
     def variance(self) -> float:
         return self.scale and self.shape * KINDS[self.kind].variance(self.scale, self.unit)
 
+    @property
+    def is_normal(self) -> bool:
+        """Whether its distribution is Gaussian. No noise at all counts as such."""
+        return KINDS[self.kind].normal or not self.variance
+
     def times(self, factor: float) -> "Noise":
         return replace(self, scale=self.scale * abs(factor), unit=self.unit * abs(factor))
 

@@ -10,6 +10,7 @@ NoiseKind = Literal["laplace", "gaussian"]
 class _Laplace:
     norm = 1  # In which rows are clipped.
     pure = True  # Steps divide an epsilon, and need no delta.
+    normal = False
     least_cost = Fraction(1, 10**6)  # Of a step that a site will take.
 
     def variance(self, scale: float, unit: float) -> float:
@@ -21,6 +22,7 @@ class _Laplace:
 class _Gaussian:
     norm = 2
     pure = False  # Steps divide a mu².
+    normal = True
     least_cost = Fraction(1, 10**12)
 
     def variance(self, scale: float, unit: float) -> float:

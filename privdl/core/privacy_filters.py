@@ -16,6 +16,7 @@ from privdl.core.budget import (
     trimmed,
 )
 from privdl.core.gaussian import largest_epsilon, pure_epsilon, pure_mu
+from privdl.core.kinds import KINDS
 from privdl.errors import BudgetExceeded, InputError
 
 
@@ -123,7 +124,7 @@ class SumFilter(PrivacyFilter):
     ) -> tuple[Charge, Spent]:
         epsilon = _take("epsilon", wanted.epsilon, budget.epsilon - spent.epsilon)
         delta = Fraction(0)
-        if noise == "gaussian":
+        if not KINDS[noise].pure:
             delta = _take("delta", wanted.delta, budget.delta - spent.delta)
         charge = Charge.of(noise, epsilon, delta)
         return charge, self._add(budget, spent, charge)
@@ -180,14 +181,14 @@ class TightFilter(PrivacyFilter):
     def _admit(
         self, budget: Budget, spent: Spent, wanted: Budget, noise: NoiseKind
     ) -> tuple[Charge, Spent]:
-        charge = self._gaussian(budget, spent, wanted) if noise == "gaussian" else None
+        charge = None if KINDS[noise].pure else self._gaussian(budget, spent, wanted)
         charge = charge or self._laplace(budget, spent, wanted)
         if charge is None:
             raise BudgetExceeded(self._refusal(budget, spent, wanted, noise))
         return charge, self._add(budget, spent, charge)
 
     def _add(self, budget: Budget, spent: Spent, charge: Charge) -> Spent:
-        if charge.noise == "laplace":
+        if charge.pure:
             charge = self._pure(budget, spent, charge.epsilon)
         after = _moved(spent, charge, 1)
         if spent.epsilon:
@@ -260,7 +261,7 @@ class TightFilter(PrivacyFilter):
     def _refusal(self, budget: Budget, spent: Spent, wanted: Budget, noise: NoiseKind) -> str:
         left, needs = self.left(budget, spent), f"this needs {float(wanted.epsilon):g}"
         ways = []
-        if left.gaussian_epsilon and noise == "gaussian":
+        if left.gaussian_epsilon and not KINDS[noise].pure:
             amounts = rounded_down(left.gaussian_epsilon), rounded_down(left.delta)
             ways.append("epsilon <= {} with delta {}".format(*amounts))
             needs += f" with delta {float(wanted.delta):g}"

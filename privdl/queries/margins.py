@@ -48,19 +48,19 @@ def chance_beyond(noises: Sequence[Noise], sds: float) -> float:
 
 
 def _is_normal(noises: Sequence[Noise]) -> bool:
-    return not any(noise.kind == "laplace" and noise.variance for noise in noises)
+    return all(noise.is_normal for noise in noises)
 
 
 @lru_cache(32)
 def _distribution(noises: tuple[Noise, ...]) -> tuple[Floats, Floats]:
     """Sizes, and the chance that the sum is within each."""
     sd = deviation(noises)
-    laplaces = Counter(noise for noise in noises if noise.kind == "laplace" and noise.variance)
+    laplaces = Counter(noise for noise in noises if not noise.is_normal)
     # Multiply characteristic functions on the noises' own lattice or, if that is fine, on a grid.
     units = {noise.unit for noise in noises if noise.variance}
     step = max(sd / 256, units.pop() if len(units) == 1 else 0)
     angles = np.linspace(0, math.pi, 2**13 + 1)
-    gaussian = sum(noise.variance for noise in noises if noise.kind == "gaussian")
+    gaussian = sum(noise.variance for noise in noises if noise.is_normal)
     transform = np.exp(-gaussian / step**2 * angles**2 / 2)
     for noise, count in laplaces.items():
         one_draw = 1 + noise.variance / noise.shape / step**2 * (1 - np.cos(angles))

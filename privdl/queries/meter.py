@@ -18,14 +18,17 @@ class Meter:
     rounds: int = 0
     bits: int = 0
 
-    def count(self, encoded: str, copies: int = 1) -> None:
-        self.bits += 8 * len(encoded.encode()) * copies
+    def count(self, text: str, copies: int = 1) -> None:
+        self.bits += 8 * len(text.encode()) * copies
 
     def carry(self, message: Any, copies: int = 1) -> Any:
         """Count `message` as compact JSON, and return what the other side would decode."""
-        encoded = json.dumps(message, separators=(",", ":"), allow_nan=False)
-        self.count(encoded, copies)
-        return json.loads(encoded)
+        self.count(text := encoded(message), copies)
+        return json.loads(text)
+
+
+def encoded(message: Any) -> str:
+    return json.dumps(message, separators=(",", ":"), allow_nan=False)
 
 
 def pack(values: ArrayLike, limits: ArrayLike) -> str:

@@ -20,7 +20,7 @@ from privdl.core.oracle import Grant, Oracle, Request
 from privdl.core.query import Query
 from privdl.core.work import Work
 from privdl.errors import BudgetExceeded, InputError, PlanLost, PrivdlError, validating, warn
-from privdl.queries.meter import Meter
+from privdl.queries.meter import Meter, encoded
 from privdl.queries.view import View
 
 Epsilon = Amount | Sequence[Amount]  # One for every site, or one each.
@@ -136,7 +136,7 @@ class PlanRequest:
         grants = at_each(self.sites, lambda i: self.sites[i].quote(self.requests[i]))
         if len({grant.charge.norm for grant in grants}) == 1:
             return grants
-        if self.requests[0].noise == "laplace" and self.requests[0].steps == 1:
+        if KINDS[self.requests[0].noise].pure and self.requests[0].steps == 1:
             raise PlanLost("The sites hold this plan with different noise.")
         # One site can afford only Laplace noise, and all must clip in the same norm.
         return self._in_norm(1).quote()
@@ -233,7 +233,7 @@ class Plan:
         answers = self._round(sites, share, ask)
         self.meter.count(query.json, len(answers))
         for answer in answers:
-            self.meter.carry(answer.values.tolist())
+            self.meter.count(encoded(answer.values.tolist()))
         return answers
 
     def run(
@@ -290,7 +290,7 @@ def least_share(grant: Grant) -> float:
     charge = grant.charge
     if grant.privacy["notion"] == "none":
         return 0.0
-    return float(KINDS[charge.noise].least_cost / charge.total * (1 - SLACK))
+    return float(KINDS[charge.noise].least_cost) / float(charge.total) * (1 - float(SLACK))
 
 
 def skipped(widths: Sequence[int], noises: Sequence[Noise]) -> Answer:

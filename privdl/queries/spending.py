@@ -63,10 +63,11 @@ class Stopped(Exception):
 
 def delivering(function: Callable[_P, _T]) -> Callable[_P, _T]:
     """Keep a public function's call on its `sites` resumable until it has built its result."""
+    parameters = signature(function)
 
     @wraps(function)
     def call(*positional: _P.args, **named: _P.kwargs) -> _T:
-        given = signature(function).bind(*positional, **named)
+        given = parameters.bind(*positional, **named)
         sites = federation(given.arguments["sites"])
         with sites.until_delivered() as delivery:
             given.arguments["sites"] = sites.but(delivery=delivery)

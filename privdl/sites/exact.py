@@ -9,7 +9,6 @@ from privdl.core.oracle import Grant, Oracle, Request
 from privdl.core.query import Query
 from privdl.core.schema import Schema
 from privdl.core.sums import exact_total
-from privdl.ingest.intake import read_table
 from privdl.ingest.parsing import overridden
 
 
@@ -31,6 +30,8 @@ class ExactSite(Oracle):
     """
 
     def __init__(self, data: Any, schema: Schema, *, name: str = "exact") -> None:
+        from privdl.ingest.intake import read_table
+
         self.name, self.schema, self.spellings = name, schema.public(), schema.spellings
         self._identity = secrets.token_hex(16)
         self._table = read_table(data, schema)

@@ -23,7 +23,7 @@ from privdl.core.ledger.entries import Loaded
 from privdl.core.schema import Schema, Strict
 from privdl.core.table import PrivateTable
 from privdl.errors import InputError, LedgerError, PrivdlError, validating
-from privdl.ingest.tables import Dialect
+from privdl.ingest.sheets import Dialect
 from privdl.sites.ledger import Ledger
 from privdl.sites.platforms import check_local, make_private, sync
 from privdl.sites.seals import Hashes, file_hash, seals_of

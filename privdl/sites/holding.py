@@ -1,21 +1,25 @@
 """Where a site's rows are: in memory, or in its folder. Each set of rows has a random version."""
 
+from __future__ import annotations
+
 import secrets
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from privdl.core.table import PrivateTable, check_size
-from privdl.ingest.intake import Intake
-from privdl.ingest.people import Keys
-from privdl.sites.changes import Change
 from privdl.sites.folder import Folder, Settings
-from privdl.sites.loading import salt_of, written
 from privdl.sites.review import Earlier, refuse
 from privdl.sites.seals import Hashes, damaged_rows, file_hash
-from privdl.sites.stored import ColumnFiles, StoredTable
+from privdl.sites.stored import ColumnFiles, StoredTable, salt_of, written
 from privdl.sites.workers import Cluster, Workers
+
+if TYPE_CHECKING:
+    from privdl.ingest.intake import Intake
+    from privdl.ingest.people import Keys
+    from privdl.sites.changes import Change
 
 # An append rewrites the segments that are under this many times its size. So their number grows
 # as the logarithm of the rows, and so does the number of times that a row is rewritten.

@@ -23,15 +23,11 @@ from privdl.ingest.parsing import derive, parse
 from privdl.ingest.people import IdHasher
 from privdl.ingest.pieces import Piece, batch_rows, is_parquet, pieces_of
 from privdl.ingest.sheets import Dialect
-from privdl.sites.stored import ColumnFiles
+from privdl.sites.stored import ColumnFiles, salt_of, written
 from privdl.sites.workers import Workers
 
 Columns = Mapping[str, NDArray[Any]]
 _TOLD = (InputError, OSError)  # Loading is the custodian's, who may hear what is wrong with a file.
-
-
-def salt_of(secret: str) -> int:
-    return int(secret[16:32], 16)
 
 
 @dataclass(frozen=True, repr=False)
@@ -138,11 +134,6 @@ class Loader:
             return table
         most = getattr(self.notion, "max_rows", None)
         return table.take(kept_rows(self.schema, table.columns, most, table.salt))
-
-
-def written(files: ColumnFiles, table: PrivateTable) -> ColumnFiles:
-    files.write(table.columns)
-    return files
 
 
 def _carried(values: NDArray[Any], old: Numeric | Categorical, new: Numeric | Categorical) -> Any:

@@ -3,13 +3,15 @@
 They depend on the rows, so they are for the custodian alone, and come before any ledger entry.
 """
 
+from __future__ import annotations
+
 import hashlib
 import hmac
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,8 +21,10 @@ from privdl.core.rows import PERSON, Rows, blocks
 from privdl.core.schema import Numeric
 from privdl.core.table import PrivateTable
 from privdl.errors import InputError, validating
-from privdl.ingest.intake import Intake
 from privdl.ingest.people import Keys, among
+
+if TYPE_CHECKING:
+    from privdl.ingest.intake import Intake
 
 MANY = 10  # A column with fewer distinct values names groups, and not people.
 SAMPLE = 1 << 12  # About how many of the earlier rows show what a column is usually like.

@@ -7,7 +7,7 @@ import numpy as np
 from privdl.core.budget import Budget
 from privdl.core.notions import Privacy
 from privdl.core.schema import Schema
-from privdl.ingest.tables import Dialect
+from privdl.ingest.sheets import Dialect
 from privdl.sites.site import Site
 
 

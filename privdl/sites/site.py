@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from privdl.core.budget import Budget
 from privdl.core.ledger import custody
@@ -15,20 +15,21 @@ from privdl.core.notions import Notion, Privacy, notion_of
 from privdl.core.schema import Schema
 from privdl.core.table import PrivateTable
 from privdl.errors import InputError, LedgerError, warn
-from privdl.ingest.intake import Intake
 from privdl.ingest.names import check_site_name
-from privdl.ingest.tables import Dialect
+from privdl.ingest.sheets import Dialect
 from privdl.queries.status import Status
 from privdl.sites import plans
 from privdl.sites.answering import AnsweringSite
 from privdl.sites.backups import back_up, recover
 from privdl.sites.budgets import caution, status_of
-from privdl.sites.changes import Change
 from privdl.sites.folder import Folder, seal
 from privdl.sites.holding import InMemory, OnDisk
 from privdl.sites.ledger import Ledger
 from privdl.sites.seals import RowChecker
 from privdl.sites.workers import Cluster, Workers
+
+if TYPE_CHECKING:  # The readers of files load when rows are given: an analyst needs none of them.
+    from privdl.ingest.intake import Intake
 
 
 class Site(AnsweringSite):
@@ -64,7 +65,7 @@ class Site(AnsweringSite):
     1
     """
 
-    intake: Intake | None = None  # Set when this object has read the rows.
+    intake: "Intake | None" = None  # Set when this object has read the rows.
 
     def __init__(
         self,
@@ -78,6 +79,8 @@ class Site(AnsweringSite):
         dialect: Dialect | None = None,
         one_row_each: bool = False,
     ) -> None:
+        from privdl.sites.changes import Change
+
         if name is None:
             name = Path(data).name.split(".")[0] if isinstance(data, str | PathLike) else ""
             name = name.strip() or "site"
@@ -115,6 +118,8 @@ class Site(AnsweringSite):
 
         `workers` is as for `use_workers`, and the other arguments are as for `Site`.
         """
+        from privdl.sites.changes import Change
+
         place, notion = Folder(Path(folder).resolve()), notion_of(privacy)
         # Refuse what can be refused before a long read.
         check_site_name(name := name or place.path.name)
@@ -160,7 +165,7 @@ class Site(AnsweringSite):
         confirm: bool = False,
         force: bool = False,
         dry_run: bool = False,
-    ) -> Intake:
+    ) -> "Intake":
         """Answer from new rows from now on. What was spent stays spent.
 
         Parameters
@@ -190,6 +195,7 @@ class Site(AnsweringSite):
         >>> site.update({"age": [67]}, append=True).rows
         1
         """
+        from privdl.sites.changes import Change
 
         def change() -> Change:
             self.follow()

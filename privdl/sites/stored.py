@@ -121,6 +121,15 @@ class ColumnFiles:
         return files | ({PERSON: self.path / "person.npy"} if self.people else {})
 
 
+def salt_of(secret: str) -> int:
+    return int(secret[16:32], 16)
+
+
+def written(files: ColumnFiles, table: PrivateTable) -> ColumnFiles:
+    files.write(table.columns)
+    return files
+
+
 def _opened(file: Path) -> NDArray[Any]:
     try:
         return np.asarray(np.load(file, "r" if file.stat().st_size > SMALL_BYTES else None))

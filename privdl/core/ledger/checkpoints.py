@@ -7,12 +7,11 @@ it. One that lacks the head is an older copy, or a copy that went its own way.
 import base64
 import hmac
 import zlib
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from sqlite3 import Connection
 
 from cryptography.fernet import Fernet, InvalidToken
 from pydantic import TypeAdapter
-from pydantic.dataclasses import dataclass
 
 from privdl.core.ledger import records
 from privdl.core.ledger.entries import SHORT, Cancelled, Opened, Reserved, Totals, TotalsChange

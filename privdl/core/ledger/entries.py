@@ -5,13 +5,12 @@ hashed. Every entry is exported to auditors: none may hold anything computed fro
 """
 
 import hashlib
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from fractions import Fraction
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, JsonValue, TypeAdapter
-from pydantic.dataclasses import dataclass
 
 from privdl.core.budget import Budget, Charge, NoiseKind
 from privdl.core.oracle import PlanStatus
@@ -21,7 +20,6 @@ from privdl.core.roster import Roster, SharedStep
 VERSION = 2
 SHORT = 12  # Digits of a short hash.
 NOTHING = Fraction(0), Fraction(0)
-_STRICT = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 def this_minute() -> str:
@@ -29,12 +27,12 @@ def this_minute() -> str:
     return datetime.now(UTC).replace(second=0).isoformat(timespec="seconds")
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class _Dated:
     time: str = field(default_factory=this_minute)
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class Opened(_Dated):
     """The first entry: the terms that hold for the ledger's life."""
 
@@ -47,7 +45,7 @@ class Opened(_Dated):
     simulated: bool = False
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class Seals:
     """HMACs under the site's secret. Each covers the random id too, so no two are alike."""
 
@@ -55,7 +53,7 @@ class Seals:
     rows: str
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class Loaded(_Dated):
     """From here on the site answers from other rows."""
 
@@ -64,7 +62,7 @@ class Loaded(_Dated):
     seals: Seals | None = None  # None for rows in memory, and in format 1.
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class Within:
     """A call's place in a study, which has paid for it."""
 
@@ -73,7 +71,7 @@ class Within:
     used: Fraction  # Of the study, after this entry.
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class Reserved(_Dated):
     """A plan was admitted and charged in full."""
 
@@ -104,7 +102,7 @@ class Reserved(_Dated):
         )
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class Cancelled(_Dated):
     """A plan was withdrawn before its first step."""
 
@@ -116,7 +114,7 @@ class Cancelled(_Dated):
     within: Within | None = None
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class Released:
     """One step of a plan: noise of this scale, on sums of this sensitivity, in lattice units."""
 
@@ -136,7 +134,7 @@ class Released:
     time: str | None = None  # Only format 1 dated its steps.
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class Answered:
     """A step's answer was stored. From here on it may have left, so it is never drawn again."""
 
@@ -146,7 +144,7 @@ class Answered:
     digest: str  # Of the stored query and answer, with a salt that is never exported.
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class Joined(_Dated):
     """From here on the site may share noise with this roster's members, or with none."""
 
@@ -154,7 +152,7 @@ class Joined(_Dated):
     roster: Roster | None = None
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class Declared(_Dated):
     """The custodian charged releases that were made with other tools."""
 
@@ -165,7 +163,7 @@ class Declared(_Dated):
     spent: Spent
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class Raised(_Dated):
     """The custodian raised the budget."""
 
@@ -173,7 +171,7 @@ class Raised(_Dated):
     budget: Budget
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class Tracked(_Dated):
     """The record outside the folder was missing. It was started here, or could not be kept."""
 
@@ -181,7 +179,7 @@ class Tracked(_Dated):
     kept: bool
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class Totals:
     """What a ledger's entries add up to."""
 
@@ -238,7 +236,7 @@ class Totals:
         )
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class Recovered(_Dated):
     """This ledger lacked entries, and adopted their totals. Every earlier plan is closed."""
 
@@ -274,7 +272,9 @@ TotalsChange = Balance | Raised | Joined
 Entry = Annotated[
     Opened | Loaded | TotalsChange | Released | Answered | Tracked, Field(discriminator="kind")
 ]
-ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
+ENTRY: TypeAdapter[Entry] = TypeAdapter(
+    Entry, config=ConfigDict(extra="forbid", allow_inf_nan=False)
+)
 
 
 def link(previous: str, body: str) -> str:

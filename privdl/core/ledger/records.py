@@ -87,8 +87,10 @@ def upgrade(db: Connection) -> None:
 def append(db: Connection, entry: Entry) -> None:
     body = ENTRY.dump_json(entry, exclude_none=True).decode()
     keys = (getattr(entry, name, None) for name in ("kind", "plan", "step", "analyst"))
-    row = (*keys, body, link(head(db), body))
-    db.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+    digest = link(previous := head(db), body)
+    if _checked(body, digest, previous or None) is None:  # It would damage the ledger for good.
+        raise InputError(f"A ledger cannot hold this entry: {body:.200}")
+    db.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?)", (*keys, body, digest))
 
 
 def touch(db: Connection, plan: str) -> None:

@@ -4,18 +4,7 @@
 (`histograms`), and then measures its `moments` or its `quantiles`.
 """
 
-from privdl.protocols.statistics.results import Statistic
-from privdl.protocols.statistics.spread import median, quantile, std
-from privdl.protocols.statistics.totals import count, crosstab, histogram, mean, sum
+import lazy_loader
 
-__all__ = [
-    "Statistic",
-    "count",
-    "crosstab",
-    "histogram",
-    "mean",
-    "median",
-    "quantile",
-    "std",
-    "sum",
-]
+# Names load on first use, so that a count starts quickly. __init__.pyi lists them.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

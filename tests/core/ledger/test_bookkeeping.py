@@ -463,11 +463,12 @@ def test_each_witness_alone_stops_a_restored_ledger_until_it_pays(tmp_path, witn
         handle.reserve(plan("q"))
 
 
-def test_an_entry_is_frozen_and_refuses_what_is_not_a_number():
-    with pytest.raises(ValueError, match="finite"):
-        Released(
-            plan="", step="", query="", data="", noise="local", scale=np.nan, sensitivity=1, used=0
-        )
+def test_an_entry_is_frozen_and_one_that_could_not_be_read_back_is_not_written():
+    ledger, names = new(), dict.fromkeys(("plan", "step", "query", "data"), "")
+    before = ledger.head()
+    with pytest.raises(InputError, match="cannot hold"), ledger.transaction(write=True) as db:
+        records.append(db, Released(**names, noise="local", scale=np.nan, sensitivity=1, used=0))
+    assert ledger.head() == before
     with pytest.raises(AttributeError):
         Tracked(kept=True).kept = False
 

@@ -1,0 +1,9 @@
+from .results import Statistic as Statistic
+from .spread import median as median
+from .spread import quantile as quantile
+from .spread import std as std
+from .totals import count as count
+from .totals import crosstab as crosstab
+from .totals import histogram as histogram
+from .totals import mean as mean
+from .totals import sum as sum
