@@ -135,10 +135,8 @@ def _worst(
     """The largest `figure` over the schedules, each bounded in the way that suits it best."""
     worst = 0.0
     for releases in schedules:
-        least = math.inf
-        for composition in compose(releases, upper).alternatives():
-            least = min(least, figure(releases, composition, at))
-        worst = max(worst, least)
+        ways = compose(releases, upper).alternatives()
+        worst = max(worst, min(figure(releases, way, at) for way in ways))
     return worst
 
 

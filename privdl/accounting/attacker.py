@@ -79,7 +79,7 @@ def _deltas(loss: LossDistribution, epsilons: Array) -> Array:
         here = min(level, float(deltas[epsilons.searchsorted(x)]))
         if loss.invertible and here > 1e-200:
             error = math.log(here * (2e-4 if level > 1e-3 else 1e-3))
-            spectrum = Spectrum(loss, tilts, moments, x, error, blur=1e-3)
+            spectrum = Spectrum(loss, tilts, moments, x, error, smoothing=1e-3)
             deltas = np.minimum(deltas, spectrum.upper_curve(epsilons))
         level = here / (10 if level > 1e-3 else 100)
     return deltas

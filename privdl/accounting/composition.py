@@ -14,7 +14,7 @@ from privdl.accounting.losses import (
     LossTerm,
     MomentBound,
 )
-from privdl.accounting.moments import bounded_range, concentrated
+from privdl.accounting.moments import bounded_range, zcdp_bound
 from privdl.errors import InputError
 
 MAX_GRIDDED = 1000
@@ -26,8 +26,8 @@ class Composition:
 
     upper: bool
     # Counts by (epsilon, step); see `LaplaceLoss`.
-    bounded: dict[tuple[float, float], int] = field(default_factory=dict)
-    gridded: dict[DominatingPair, int] = field(default_factory=dict)
+    laplace: dict[tuple[float, float], int] = field(default_factory=dict)
+    gridded: dict[DominatingPair, int] = field(default_factory=dict)  # Counts by pair.
     bounded_range: dict[float, int] = field(default_factory=dict)  # Counts by epsilon.
     mu_squared: list[float] = field(default_factory=list)
     rho: list[float] = field(default_factory=list)
@@ -35,7 +35,7 @@ class Composition:
     log_survival: list[float] = field(default_factory=list)  # log(1 − delta) of each failure.
 
     def add_laplace(self, epsilon: float, step: float, count: int) -> None:
-        self.bounded[epsilon, step] = self.bounded.get((epsilon, step), 0) + count
+        self.laplace[epsilon, step] = self.laplace.get((epsilon, step), 0) + count
 
     def add_pair(self, pair: DominatingPair, count: int) -> None:
         self.gridded[pair] = self.gridded.get(pair, 0) + count
@@ -51,11 +51,11 @@ class Composition:
     def alternatives(self) -> list["Composition"]:
         """Ways to bound the same schedule. Each holds, so the least may be taken.
 
-        A bounded-range release is also pure. That is dearer, but keeps the whole list invertible.
+        A bounded-range release is also pure. That costs more, but keeps the list invertible.
         """
         if not self.bounded_range:
             return [self]
-        as_pure = replace(self, bounded=dict(self.bounded), bounded_range={})
+        as_pure = replace(self, laplace=dict(self.laplace), bounded_range={})
         for epsilon, count in self.bounded_range.items():
             as_pure.add_laplace(epsilon, epsilon, count)
         return [self, as_pure]
@@ -89,14 +89,14 @@ class Composition:
     def _closed_forms(self) -> tuple[list[LossTerm], list[MomentBound]]:
         terms: list[LossTerm] = []
         for discrete in (False, True):
-            rows = [(*key, n) for key, n in self.bounded.items() if bool(key[1]) == discrete]
+            rows = [(*key, n) for key, n in self.laplace.items() if bool(key[1]) == discrete]
             if rows:
                 terms.append(LaplaceLoss(*np.array(rows, dtype=float).T.copy()))
         if mu_squared := math.fsum(self.mu_squared):
             terms.append(GaussianLoss(mu_squared))
         bounds = list(self.curves)
         if rho := math.fsum(self.rho):
-            bounds.append(concentrated(rho, 0.0))
+            bounds.append(zcdp_bound(rho, 0.0))
         if self.bounded_range:
             bounds.append(bounded_range(*np.array(list(self.bounded_range.items())).T))
         return terms, bounds

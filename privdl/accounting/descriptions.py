@@ -13,7 +13,7 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
-from privdl.accounting.releases import LARGEST, MAX_COUNT, SMALLEST, checked
+from privdl.accounting.releases import LARGEST, MAX_COUNT, SMALLEST, checked, checked_whole
 from privdl.errors import InputError
 from privdl.ingest.names import fold
 
@@ -41,7 +41,7 @@ def named(what: str, text: Any, known: Mapping[str, Any], shown: Iterable[str]) 
     """What `text` stands for among the `known` names, whatever its case and punctuation."""
     found = known.get(letters(str(text)))
     if found is None:
-        raise InputError(f"unknown {what} {text!r:.40}. {way_out(text, shown)}")
+        raise InputError(f"unknown {what} {text!r:.40}. {suggestion(text, shown)}")
     return found
 
 
@@ -50,18 +50,15 @@ def letters(text: str) -> str:
     return re.sub(r"[\W_]+", "", fold(text))
 
 
-def way_out(text: Any, names: Iterable[str]) -> str:
+def suggestion(text: Any, names: Iterable[str]) -> str:
     names = list(names)
     near = get_close_matches(str(text).casefold(), names, n=1, cutoff=0.7)
     return f"Did you mean {near[0]!r}?" if near else f"Use one of {', '.join(names)}."
 
 
-def whole(given: Fields, name: str, least: int = 1) -> int:
+def pop_whole(given: Fields, name: str, least: int = 1) -> int:
     """Take out a field that must be a whole number. It is 1 if absent."""
-    value = given.pop(name, 1)
-    if not checked(name, value, least, MAX_COUNT).is_integer():
-        raise InputError(f"{name} must be a whole number here, not {value!r}.")
-    return int(value)
+    return checked_whole(name, given.pop(name, 1), least)
 
 
 def read_clipping(given: Fields) -> None:
@@ -101,11 +98,11 @@ def read_batches(given: Fields) -> str | None:
             "batch_size and rows. If each epoch uses each row once, say sampling=shuffle."
         )
     if epochs is not None:
-        given["count"] = _steps(whole(given, "count", 0), epochs, rate or 1)
+        given["count"] = _steps(pop_whole(given, "count", 0), epochs, rate or 1)
     if sampling == "shuffle" and rate is not None:
         # A last, short batch may be dropped, so an epoch has at least this many steps.
         batches = math.floor(1 / rate / _NEARLY)
-        passes = -(-whole(given, "count", 0) // batches)
+        passes = -(-pop_whole(given, "count", 0) // batches)
         given["count"] = passes if epochs is None else min(passes, math.ceil(epochs))
     elif rate is not None:
         given["sampling_rate"] = rate
@@ -125,7 +122,7 @@ def read_calendar(given: Fields) -> None:
     if len(spans) != 1:
         raise InputError(f"a {frequency} release needs either days, or a date and until.")
     if "days" in given:
-        days = whole(given, "days")
+        days = pop_whole(given, "days")
         years, rest = divmod(days, 365)
         months = 12 * years + bisect_left(_SHORTEST, rest)
     else:
@@ -135,7 +132,7 @@ def read_calendar(given: Fields) -> None:
         days = (last - first).days + 1
         months = 12 * (last.year - first.year) + last.month - first.month + 1
     periods = days / _DAYS[frequency] if frequency in _DAYS else months / _MONTHS[frequency]
-    given["count"] = whole(given, "count", 0) * math.ceil(periods * _NEARLY)
+    given["count"] = pop_whole(given, "count", 0) * math.ceil(periods * _NEARLY)
 
 
 def _rate(given: Fields) -> float | None:
@@ -145,7 +142,7 @@ def _rate(given: Fields) -> float | None:
         return rate
     if len(sizes) == 1:
         raise InputError("batch_size and rows make a sampling rate together. Give both or neither.")
-    rows = whole(given, "rows")
+    rows = pop_whole(given, "rows")
     ratio = checked("batch_size", given.pop("batch_size"), SMALLEST, rows) / rows
     if rate is not None and not math.isclose(rate, ratio, rel_tol=0.05):
         raise InputError(f"sampling_rate is {rate:g}, but batch_size / rows is {ratio:g}.")

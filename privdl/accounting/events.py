@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from privdl.accounting.descriptions import whole
 from privdl.accounting.guarantees import ZCDP, KaryRandomizedResponse, NonPrivate, Pure
 from privdl.accounting.noises import DiscreteLaplace, Gaussian, Laplace
-from privdl.accounting.releases import LARGEST, Relation, Release, checked
+from privdl.accounting.releases import LARGEST, Relation, Release, checked, checked_whole
 from privdl.accounting.rows import Row
 from privdl.accounting.training import (
     GaussianMixture,
@@ -47,11 +46,11 @@ def event_rows(event: Any, relation: Relation | None = None) -> list[Row]:
     fixed_size = "SampledWithoutReplacementDpEvent" in names
     local = "RandomizedResponseDpEvent" in names
     if relation == "replace":
-        return _Reader("REPLACE_ONE", doubled=not fixed_size).rows(event)
+        return _EventReader("REPLACE_ONE", doubled=not fixed_size).rows(event)
     if relation is None and (fixed_size or (local and not names & _FOR_CLIPPED_SUMS)):
-        return _Reader("REPLACE_ONE").rows(event)
+        return _EventReader("REPLACE_ONE").rows(event)
     blank = local or "SingleEpochTreeAggregationDpEvent" in names
-    return _Reader("REPLACE_SPECIAL" if blank else "ADD_OR_REMOVE_ONE").rows(event)
+    return _EventReader("REPLACE_SPECIAL" if blank else "ADD_OR_REMOVE_ONE").rows(event)
 
 
 def accountant_rows(accountant: Any) -> list[Row]:
@@ -61,11 +60,11 @@ def accountant_rows(accountant: Any) -> list[Row]:
         raise InputError(f"the neighbouring relation {neighbours} is not understood.")
     # Its PLD accountant takes a multiplier to be over the clip, its Rényi one over the sensitivity.
     doubled = neighbours == "REPLACE_ONE" and type(accountant).__name__ != "RdpAccountant"
-    return _Reader(neighbours, doubled).rows(accountant.ledger)
+    return _EventReader(neighbours, doubled).rows(accountant.ledger)
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _EventReader:
     """Each method takes the fields of one kind of event, by their names."""
 
     neighbours: Neighbours
@@ -103,7 +102,7 @@ class _Reader:
         return [NonPrivate()]
 
     def repeated(self, event: Any, count: int) -> list[Release]:
-        times = _whole("count", count)
+        times = checked_whole("count", count, 0)
         return [replace(each, count=each.count * times) for each in self.read(event) if times]
 
     def composed(self, events: Any) -> list[Release]:
@@ -147,7 +146,7 @@ class _Reader:
     def tree(self, noise_multiplier: float, step_counts: Any) -> list[Release]:
         # A row is in one leaf of one tree, and so in one noisy node of each level.
         counts = list(step_counts) if hasattr(step_counts, "__len__") else [step_counts]
-        levels = max((_whole("step_counts", n) for n in counts), default=0).bit_length()
+        levels = max((checked_whole("step_counts", n, 0) for n in counts), default=0).bit_length()
         return [replace(each, count=levels) for each in self.gaussian(noise_multiplier) if levels]
 
     def poisson(self, sampling_probability: float, event: Any) -> list[Release]:
@@ -168,7 +167,7 @@ class _Reader:
         name, inner = "SampledWithoutReplacementDpEvent", self.read(event)
         if self.relation != "replace":
             raise InputError(f"{name} is priced under replace-one neighbours only.")
-        rows = _whole("source_dataset_size", source_dataset_size)
+        rows = checked_whole("source_dataset_size", source_dataset_size, 0)
         if not (checked("sample_size", sample_size, 0, rows) and inner):
             return []
         mu = _joint_mu(inner, name)
@@ -198,21 +197,21 @@ class _Reader:
 
 
 _METHODS: dict[str, Callable[..., list[Release]]] = {
-    "NoOpDpEvent": _Reader.nothing,
-    "NonPrivateDpEvent": _Reader.non_private,
-    "SelfComposedDpEvent": _Reader.repeated,
-    "ComposedDpEvent": _Reader.composed,
-    "GaussianDpEvent": _Reader.gaussian,
-    "LaplaceDpEvent": _Reader.laplace,
-    "DiscreteLaplaceDpEvent": _Reader.discrete_laplace,
-    "ZCDpEvent": _Reader.zcdp,
-    "RandomizedResponseDpEvent": _Reader.randomized_response,
-    "MixtureOfGaussiansDpEvent": _Reader.mixture,
-    "SingleEpochTreeAggregationDpEvent": _Reader.tree,
-    "PoissonSampledDpEvent": _Reader.poisson,
-    "SampledWithoutReplacementDpEvent": _Reader.without_replacement,
-    "TruncatedSubsampledGaussianDpEvent": _Reader.truncated,
-    "RepeatAndSelectDpEvent": _Reader.repeat_and_select,
+    "NoOpDpEvent": _EventReader.nothing,
+    "NonPrivateDpEvent": _EventReader.non_private,
+    "SelfComposedDpEvent": _EventReader.repeated,
+    "ComposedDpEvent": _EventReader.composed,
+    "GaussianDpEvent": _EventReader.gaussian,
+    "LaplaceDpEvent": _EventReader.laplace,
+    "DiscreteLaplaceDpEvent": _EventReader.discrete_laplace,
+    "ZCDpEvent": _EventReader.zcdp,
+    "RandomizedResponseDpEvent": _EventReader.randomized_response,
+    "MixtureOfGaussiansDpEvent": _EventReader.mixture,
+    "SingleEpochTreeAggregationDpEvent": _EventReader.tree,
+    "PoissonSampledDpEvent": _EventReader.poisson,
+    "SampledWithoutReplacementDpEvent": _EventReader.without_replacement,
+    "TruncatedSubsampledGaussianDpEvent": _EventReader.truncated,
+    "RepeatAndSelectDpEvent": _EventReader.repeat_and_select,
 }
 
 
@@ -238,7 +237,3 @@ def _joint_mu(releases: list[Release], sampler: str) -> float:
                 "Gaussian events that are not sampled again or, if Poisson, one Laplace event."
             )
     return math.sqrt(2 * math.fsum(release.count * release.zcdp_rho() for release in releases))
-
-
-def _whole(name: str, value: Any) -> int:
-    return whole({name: value}, name, 0)

@@ -165,9 +165,7 @@ class Sampled(DominatingPair):
         buckets, side = self.shift.buckets(tail), Buckets.split if upper else Buckets.merged
         if self.secret:
             buckets = buckets.sampled(self.rate)
-            return DiscreteLoss(*side(buckets), count), DiscreteLoss(
-                *side(buckets.swapped()), count
-            )
+            return tuple(DiscreteLoss(*side(way), count) for way in (buckets, buckets.swapped()))
         loss, log_mass = side(buckets)
         log_mass = np.append(log_mass + math.log(self.rate), math.log1p(-self.rate))
         return (DiscreteLoss(np.append(loss, 0), log_mass, count),)

@@ -10,7 +10,7 @@ import numpy as np
 
 from privdl.accounting.composition import Composition
 from privdl.accounting.mixtures import FinitePair
-from privdl.accounting.moments import concentrated, tabulated
+from privdl.accounting.moments import tabulated, zcdp_bound
 from privdl.accounting.releases import (
     MAX_EPSILON,
     SMALLEST,
@@ -140,7 +140,7 @@ class ZCDP(Release):
 
     def add_to(self, composition: Composition) -> None:
         if composition.upper and self.xi:
-            composition.curves.append(concentrated(self.count * self.rho, self.count * self.xi))
+            composition.curves.append(zcdp_bound(self.count * self.rho, self.count * self.xi))
         elif composition.upper:
             composition.rho.append(self.count * self.rho)
         else:

@@ -3,8 +3,8 @@
 delta(x) = E[max(0, 1 − exp(x − L))], and delta(x)·exp(cx) has the Fourier transform
 M(s) / (s(s + 1)) at s = c + it. Three steps make that a short sum with a known side:
 
-1. Blur. delta(x)·exp(−x) is convex. So with G normal of mean 0 and deviation w, and
-   D_w(x) = E[delta(x + G)·exp(−G)], we have 2·D_w − D_2w ≤ delta ≤ D_w. Blurring multiplies the
+1. Smooth. delta(x)·exp(−x) is convex. So with G normal of mean 0 and deviation w, and
+   D_w(x) = E[delta(x + G)·exp(−G)], we have 2·D_w − D_2w ≤ delta ≤ D_w. Smoothing multiplies the
    transform by W(s) = exp(w²(s + 1)²/2), which dies out fast in t even where M does not.
 2. Sample t at multiples of 2π/T. By Poisson summation,
    (1/T)·Σ_k W(s_k)·M(s_k)·exp(−s_k·x) / (s_k(s_k + 1)) = Σ_j D_w(x + jT)·exp(cjT).
@@ -36,8 +36,8 @@ def log_peak(tilts: Array) -> Array:
 class Spectrum:
     """Bounds on delta at every x. Near `x`, steps 2 and 3 aim to err by under exp(`log_error`).
 
-    `moments` bounds log M on the rising `tilts`, among which one is chosen. `blur` is w·(c + 1):
-    it costs about blur² of delta where the curve is smooth, and about blur at a kink.
+    `moments` bounds log M on the rising `tilts`, among which one is chosen. `smoothing` is
+    w·(c + 1). It costs about its square, as a part of delta, or at a kink about itself.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Spectrum:
         moments: Array,
         x: float,
         log_error: float,
-        blur: float,
+        smoothing: float,
     ) -> None:
         chernoff = moments + log_peak(tilts)
         heights = np.clip(moments - tilts * x - log_error, -50, 600)
@@ -59,19 +59,19 @@ class Spectrum:
         best = int((np.log(periods) + heights / 8 + 2 * drowned).argmin())
 
         self.tilt, self._period = float(tilts[best]), float(periods[best])
-        self._step, self._width = 2 * math.pi / self._period, blur / (self.tilt + 1)
+        self._step, self._width = 2 * math.pi / self._period, smoothing / (self.tilt + 1)
         self._steeper = list(zip(tilts.tolist(), chernoff.tolist(), strict=True))[best + 1 :]
         count, dropped, self.capped = self._cut(loss, float(heights[best]) + 3)
 
         s = self.tilt + 1j * self._step * np.arange(count)
-        (logs, errors), blurring = loss.line(s), np.exp((self._width * (s + 1)) ** 2 / 2)
+        (logs, errors), window = loss.line(s), np.exp((self._width * (s + 1)) ** 2 / 2)
         logs.real = np.minimum(logs.real, 0)  # |M(s)| ≤ M(c).
         # log M(c) is at most the first, and at least the first less the second.
         self._log_scale, self._scale_error = float(moments[best]), 2 * loss.error(self.tilt)
-        weights = 2 / self._period * blurring / (s * (s + 1))
+        weights = 2 / self._period * window / (s * (s + 1))
         weights[0] /= 2  # Each other frequency stands for its negative too.
         self._turns, self._terms = -1j * s.imag, np.exp(logs) * weights
-        self._lower_terms = self._terms * (2 - blurring * blurring * blurring)
+        self._lower_terms = self._terms * (2 - window * window * window)
 
         weights = np.abs(weights)
         self._weight = float(weights.sum())
@@ -80,7 +80,7 @@ class Spectrum:
         if errors[-1] > 1:
             self._error = math.inf
         self._error_per_x = 4 * ULP * float(weights @ np.abs(s))
-        self._wider = math.exp(1.5 * blur * blur)  # The most that |W|³ reaches.
+        self._wider = math.exp(1.5 * smoothing * smoothing)  # The most that |W|³ reaches.
 
     def upper(self, x: float) -> float:
         exponent = self._log_scale - self.tilt * x
@@ -130,7 +130,7 @@ class Spectrum:
         """
         step, width = self._step, self._width
         unit = 2 / (self._period * step**2) * math.exp((width * (self.tilt + 1)) ** 2 / 2)
-        # The blur alone makes this many enough.
+        # The smoothing alone makes this many enough.
         reach = math.sqrt(2 * max(height + math.log(max(width, 1e-30)), 0) + 4)
         enough = min(max(reach / (width * step), 8), 1e15)
         starts = np.ceil(4 * (enough / 4) ** _STRETCHES)

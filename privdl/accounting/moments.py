@@ -22,7 +22,7 @@ TILTS = np.concatenate(
 )
 
 
-def concentrated(rho: float, xi: float) -> MomentBound:
+def zcdp_bound(rho: float, xi: float) -> MomentBound:
     """(xi, rho)-zCDP: the divergence of each order is at most xi + order·rho."""
     return MomentBound(lambda c: c * (xi + (c + 1) * rho), 2 * rho)
 

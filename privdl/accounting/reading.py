@@ -213,7 +213,6 @@ def _value(name: str, cell: Any, read_number: Callable[[str, str], float | None]
 
 def _number(notation: Notation, name: str, text: str) -> float | None:
     """A plain number, a fraction, or a sampling rate in per cent."""
-    # An empty count is 1. An unknown one is not: that would understate what was spent.
     if not text.strip() or (name not in _MULTIPLIERS and fold(text) in _EMPTY):
         return None
     top, slash, bottom = text.strip().partition("/")

@@ -28,6 +28,13 @@ def checked(name: str, value: Any, least: float, most: float) -> float:
     return float(value)
 
 
+def checked_whole(name: str, value: Any, least: int, most: float = MAX_COUNT) -> int:
+    """`value` as an int, if it is a whole number from `least` to `most`."""
+    if not checked(name, value, least, most).is_integer():
+        raise InputError(f"{name} must be a whole number here, not {value!r}.")
+    return int(value)
+
+
 def written(number: float) -> Decimal:
     """The decimal that `number` was written as, so that twenty times 0.05 is 1."""
     return Decimal(repr(number))
@@ -93,10 +100,7 @@ class Release(ABC):
         object.__setattr__(self, name, tuple(checked(name, each, least, most) for each in listed))
 
     def _whole(self, name: str, least: int, most: float) -> None:
-        value = getattr(self, name)
-        if not checked(name, value, least, most).is_integer():
-            raise InputError(f"{name} must be a whole number here, not {value!r}.")
-        object.__setattr__(self, name, int(value))
+        object.__setattr__(self, name, checked_whole(name, getattr(self, name), least, most))
 
 
 @cache

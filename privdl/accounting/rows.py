@@ -10,11 +10,11 @@ from privdl.accounting.descriptions import (
     Fields,
     letters,
     named,
+    pop_whole,
     read_batches,
     read_calendar,
     read_clipping,
-    way_out,
-    whole,
+    suggestion,
 )
 from privdl.accounting.guarantees import (
     GDP,
@@ -114,7 +114,7 @@ class Row:
         """The row with these fields, which are a file's columns. A field that is None is absent."""
         for name in given:
             if name not in _KNOWN:
-                raise InputError(f"unknown field {name!r}. {way_out(name, FIELDS)}")
+                raise InputError(f"unknown field {name!r}. {suggestion(name, FIELDS)}")
         rest = {name: value for name, value in given.items() if value is not None}
         if "relation" in rest:
             rest["relation"] = relation_named(rest["relation"])
@@ -181,7 +181,7 @@ def _release(rest: Fields) -> tuple[Release, str | None]:
     if spelled == "topk" and "k" not in rest:
         raise InputError("a top_k release needs k, and the epsilon of each of its k picks.")
     if kind is Exponential:
-        rest["count"] = whole(rest, "count", 0) * whole(rest, "k")
+        rest["count"] = pop_whole(rest, "count", 0) * pop_whole(rest, "k")
     if sampling == "uniform_subset":
         if kind is not Gaussian or rest.get("relation") != "replace":
             raise InputError(
@@ -205,7 +205,7 @@ def _for_person(release: Release, rest: Fields) -> tuple[Release, str | None]:
         raise InputError("give rows_per_person or units_per_person, not both.")
     if "rows_per_person" in stated and unit not in (None, "row", "event", "person"):
         raise InputError(f"the unit is {unit!r}, so say how many one has as units_per_person.")
-    times = whole(rest, stated.pop())
+    times = pop_whole(rest, stated.pop())
     return (release.for_group(times) if times > 1 else release), "person"
 
 

@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,15 +16,9 @@ TOLERANCE = 5e-4  # The two sides have met when they differ by this part of the 
 _ROUNDS = 8
 
 
-class DeltaCurve(Protocol):
-    """Bounds on delta as a function of epsilon."""
-
-    def lower(self, x: float) -> float: ...
-
-    def upper(self, x: float) -> float: ...
-
-
 class GaussianCurve(NamedTuple):
+    """Bounds on delta at each epsilon, as a `Spectrum` gives them, but in closed form."""
+
     mu: float
 
     def lower(self, x: float) -> float:
@@ -104,6 +98,7 @@ def _worth_splitting(
 
 
 def _whole_epsilon(loss: LossDistribution, delta: float, enough: float = 0.0) -> Bounds:
+    """`epsilon_of`, without setting the jumps apart."""
     if loss.empty:
         return Bounds(0.0, 0.0)
     log_delta = math.log(delta)
@@ -133,18 +128,22 @@ def _whole_epsilon(loss: LossDistribution, delta: float, enough: float = 0.0) ->
             tilts, moments = finer(loss, tilts)
         # Moving x by a part p of itself moves delta by about tilt·x·p of itself.
         share = min(tilt * x * max(TOLERANCE * 0.4, (enough / x - 1) / 4), 0.1)
-        log_error, blur = log_delta + math.log(share) - effort, math.sqrt(share / 2) / 3**effort
-        spectrum = Spectrum(loss, tilts, moments, x, log_error, blur)
+        log_error, smoothing = (
+            log_delta + math.log(share) - effort,
+            math.sqrt(share / 2) / 3**effort,
+        )
+        spectrum = Spectrum(loss, tilts, moments, x, log_error, smoothing)
         found = _crossing(spectrum, delta, x, spectrum.tilt, found, TOLERANCE * 0.99)
         if spectrum.capped:
             break
-        if found.upper > 0.9 * x:  # The aim was good, so the accuracy was not.
+        if found.upper > 0.9 * x:  # x was near the answer, so more accuracy is needed.
             effort += 1
         x, tilt = found.upper, spectrum.tilt
     return found
 
 
 def _whole_delta(loss: LossDistribution, x: float, enough: float = 0.0) -> Bounds:
+    """`delta_of`, without setting the jumps apart."""
     if loss.empty or x >= loss.top + loss.error(0):
         return Bounds(0.0, 0.0)
     if loss.invertible and (exact := _closed_form(loss)):
@@ -168,7 +167,7 @@ def _whole_delta(loss: LossDistribution, x: float, enough: float = 0.0) -> Bound
     return found
 
 
-def _closed_form(loss: LossDistribution) -> DeltaCurve | None:
+def _closed_form(loss: LossDistribution) -> GaussianCurve | None:
     if len(loss.terms) == 1 and type(loss.terms[0]) is GaussianLoss:
         return GaussianCurve(math.sqrt(loss.variance))
     return None
@@ -191,7 +190,12 @@ def _from_top(loss: LossDistribution, log_delta: float) -> Bounds:
 
 
 def _crossing(
-    curve: DeltaCurve, delta: float, start: float, tilt: float, known: Bounds, part: float
+    curve: GaussianCurve | Spectrum,
+    delta: float,
+    start: float,
+    tilt: float,
+    known: Bounds,
+    part: float,
 ) -> Bounds:
     """Narrow `known` to where `curve` meets `delta`. Each end is a point that was checked."""
 

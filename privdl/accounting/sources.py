@@ -5,10 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from privdl.accounting.descriptions import whole
 from privdl.accounting.partitions import schedules_in
 from privdl.accounting.reading import frame_listing
-from privdl.accounting.releases import Release
+from privdl.accounting.releases import Release, checked_whole
 from privdl.accounting.rows import KINDS, Listing, Row, relation_named, unit_named
 from privdl.accounting.tools import tool_listing
 from privdl.errors import InputError
@@ -67,7 +66,7 @@ def read_record(
     rows = [replace(row, **stated) for row in rows]
     if rows_per_person is None:
         return rows
-    times = whole({"rows_per_person": rows_per_person}, "rows_per_person")
+    times = checked_whole("rows_per_person", rows_per_person, 1)
     return [replace(row, release=row.release.for_group(times), unit="person") for row in rows]
 
 

@@ -2,7 +2,7 @@
 
 Without sharing, each site adds its own noise, so guarantees compose. With it there is one noise on
 the total, and a person at m sites moves that total m times: group privacy. Laplace epsilons add
-either way. Gaussian mus now add, not their squares, which is dearer than adding the epsilons.
+either way. Gaussian mus now add, not their squares, which costs more than adding the epsilons.
 That includes the mus as which the tight filter counts Laplace plans.
 """
 

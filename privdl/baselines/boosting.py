@@ -6,7 +6,7 @@ from dataclasses import asdict, is_dataclass, replace
 
 import numpy as np
 
-from privdl.baselines.fit import Fit, Hypothesis
+from privdl.baselines.fit import Fit, Predictor
 from privdl.baselines.learners import Learner, Tree
 from privdl.baselines.parts import Array, Part, require_between, require_counts, sizes, tables
 from privdl.baselines.wire import gather, rounded
@@ -54,7 +54,7 @@ def sampled_boosting(
     weights = [np.ones(len(y)) for _, y in parts]  # Known only to each site.
     totals = sizes(parts).astype(float)  # Known to the centre.
     goal = error * totals.sum()
-    votes: list[tuple[float, Hypothesis]] = []
+    votes: list[tuple[float, Predictor]] = []
     while len(votes) < steps and totals.sum() > goal:
         meter.rounds += 2
         wanted = rng.multinomial(examples, totals / totals.sum()).tolist()
@@ -92,7 +92,7 @@ def _draw(part: Part, weight: Array, count: int, rng: np.random.Generator) -> Pa
     return part[0][rows], part[1][rows]
 
 
-def _broadcast(meter: Meter, weak: Hypothesis, sites: int) -> Hypothesis:
+def _broadcast(meter: Meter, weak: Predictor, sites: int) -> Predictor:
     if not is_dataclass(weak) or isinstance(weak, type):
         raise InputError("To be sent, a weak hypothesis must be a dataclass of JSON, as Tree is.")
     return replace(weak, **meter.carry(asdict(weak), sites))

@@ -2,31 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import compress
 
 import numpy as np
 
-from privdl.baselines.fit import Fit, Hypothesis
+from privdl.baselines.fit import Fit, Predictor
 from privdl.baselines.parts import Array, Part, require_between, sizes, tables
 from privdl.baselines.wire import send_bits, send_examples
 from privdl.errors import InputError
 from privdl.queries.meter import Meter
 
-
-@dataclass(frozen=True)
-class _Halving:
-    best_fails: float = 1 / 16  # The chance that the best hypothesis errs on a set, at most.
-    halt: float = 1 / 3  # Stop when the majority errs on no more of the sets than this.
-    remove: float = 1 / 9  # Drop a hypothesis that errs on more of the sets than this.
-    sets: int = 36  # Times log log of the size of the class.
+# Of robust halving:
+_BEST_FAILS = 1 / 16  # The chance that the best hypothesis errs on a set, at most.
+_HALT = 1 / 3  # Stop when the majority errs on no more of the sets than this.
+_REMOVE = 1 / 9  # Drop a hypothesis that errs on more of the sets than this.
+_SETS = 36  # Times log log of the size of the class.
 
 
-_HALVING = _Halving()
-
-
-def version_space(parts: Sequence[Part], hypotheses: Sequence[Hypothesis]) -> Fit:
+def version_space(parts: Sequence[Part], hypotheses: Sequence[Predictor]) -> Fit:
     """Appendix B.2: each site says which hypotheses fit its rows. Those that fit all sites vote.
 
     Parameters
@@ -57,7 +51,7 @@ def version_space(parts: Sequence[Part], hypotheses: Sequence[Hypothesis]) -> Fi
 
 
 def robust_halving(
-    parts: Sequence[Part], hypotheses: Sequence[Hypothesis], rng: np.random.Generator, error: float
+    parts: Sequence[Part], hypotheses: Sequence[Predictor], rng: np.random.Generator, error: float
 ) -> Fit:
     """Theorem 11: error O(opt) + `error`, where opt is that of the best hypothesis.
 
@@ -84,8 +78,8 @@ def robust_halving(
     require_between(0, 1, error=error)
     parts, meter = tables(parts), Meter()
     _check(hypotheses, parts)
-    sets = math.ceil(_HALVING.sets * math.log2(2 + math.log2(len(hypotheses))))
-    size = math.ceil(min(_HALVING.best_fails / error, sizes(parts).sum()))
+    sets = math.ceil(_SETS * math.log2(2 + math.log2(len(hypotheses))))
+    size = math.ceil(min(_BEST_FAILS / error, sizes(parts).sum()))
     examples = 0
     while size:
         voters = list(hypotheses)
@@ -93,17 +87,17 @@ def robust_halving(
             meter.rounds += 1
             x, y, sent = _mistakes(parts, voters, sets, size, rng, meter)
             examples += sent
-            if len(y) <= _HALVING.halt * sets:
+            if len(y) <= _HALT * sets:
                 return Fit(partial(_vote, voters), x.shape[1], meter, examples)
             x, y = send_examples(meter, x, y, copies=len(parts))  # With the next request.
-            voters = [h for h in voters if (h(x) != y).sum() <= _HALVING.remove * sets]
+            voters = [h for h in voters if (h(x) != y).sum() <= _REMOVE * sets]
         size //= 2
     raise InputError("No hypothesis has an error well below 1/9. Use sample_and_send.")
 
 
 def _mistakes(
     parts: Sequence[Part],
-    voters: Sequence[Hypothesis],
+    voters: Sequence[Predictor],
     sets: int,
     size: int,
     rng: np.random.Generator,
@@ -127,14 +121,14 @@ def _mistakes(
     return x[first], y[first], len(y)
 
 
-def _vote(voters: Sequence[Hypothesis], x: Array) -> Array:
+def _vote(voters: Sequence[Predictor], x: Array) -> Array:
     return sum((h(x) for h in voters), np.zeros(len(x))) / len(voters)
 
 
-def _check(hypotheses: Sequence[Hypothesis], parts: Sequence[Part]) -> None:
+def _check(hypotheses: Sequence[Predictor], parts: Sequence[Part]) -> None:
     x = next(x for x, y in parts if len(y))[:2]
 
-    def labels(h: Hypothesis) -> bool:
+    def labels(h: Predictor) -> bool:
         return callable(h) and np.shape(h(x)) == (len(x),) and bool(np.isin(h(x), (0, 1)).all())
 
     if not (isinstance(hypotheses, Sequence) and hypotheses and all(map(labels, hypotheses))):

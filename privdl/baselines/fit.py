@@ -9,7 +9,7 @@ from privdl.baselines.parts import Array
 from privdl.errors import InputError
 from privdl.queries.meter import Meter
 
-Hypothesis = Callable[[Array], Array]
+Predictor = Callable[[Array], Array]
 """Maps a matrix to each row's label, or to its chance of label 1."""
 
 
@@ -34,11 +34,10 @@ class Fit:
     ([1, 0], 1)
     """
 
-    hypothesis: Hypothesis
+    hypothesis: Predictor
     columns: int
     meter: Meter
     examples: int = 0
-    """How many raw examples left their sites."""
 
     def predict_proba(self, x: Array) -> Array:
         x = np.asarray(x)

@@ -9,12 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from privdl.baselines.fit import Hypothesis
+from privdl.baselines.fit import Predictor
 from privdl.baselines.parts import Array
 from privdl.baselines.wire import rounded
 from privdl.errors import InputError
 
-Learner = Callable[[Array, Array, np.random.Generator], Hypothesis]
+Learner = Callable[[Array, Array, np.random.Generator], Predictor]
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Separator:
         return x @ self.weights > 0
 
 
-def boosted_trees(x: Array, y: Array, rng: np.random.Generator) -> Hypothesis:
+def boosted_trees(x: Array, y: Array, rng: np.random.Generator) -> Predictor:
     """scikit-learn's gradient boosting, with trees small enough for a few thousand examples."""
     from sklearn.ensemble import HistGradientBoostingClassifier
 

@@ -62,7 +62,6 @@ def compare(
     """Private against non-private results. Reads raw rows."""
     from privdl.compare import comparison
     from privdl.compare.analyses import compare_analysis
-    from privdl.compare.page import page
     from privdl.queries import Schema
 
     given: dict[str, Any] = {"test": test, "describe": describe, "difference": difference}
@@ -79,7 +78,7 @@ def compare(
         with progress_bar("Comparing") as terms["progress"]:
             if test:
                 terms |= {"protocols": _protocols(protocol, chosen), "sites": sites or None}
-                scores = comparison.compare(files, Schema.read(schema), test, **terms)
+                found: Any = comparison.compare(files, Schema.read(schema), test, **terms)
             elif sites and len(sites) > 1:
                 raise InputError("Give --sites once. It repeats only with --test.")
             else:
@@ -88,11 +87,11 @@ def compare(
                     files, Schema.read(schema), _analysis(given, chosen), **terms
                 )
         if report:
-            file.write(page(scores) if test else found.to_html())
+            file.write(found.to_html())
     if json:
-        show_json(scores.records() if test else found.to_dict())
+        show_json(found.records() if test else found.to_dict())
     else:
-        show_table(*(scores if test else found).table())
+        show_table(*found.table())
         if not test:
             say(found.verdict)
     note(comparison.NOT_PRIVATE)

@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 
 from privdl.compare.comparison import NOT_PRIVATE
-from privdl.compare.dealing import deal, load, share_noise, simulate
+from privdl.compare.dealing import deal, load, person_numbers, simulate, simulated_notion
 from privdl.compare.numbers import numbers_in
 from privdl.core.budget import Budget
-from privdl.core.notions import Local, Privacy, notion_of
-from privdl.core.rows import PERSON
+from privdl.core.notions import Privacy
 from privdl.core.table import PrivateTable
 from privdl.errors import InputError
 from privdl.ingest.tables import Dialect
@@ -118,9 +117,8 @@ class AnalysisComparison(TableResult):
             line = lines.setdefault(r.number, [r.number, _text(r.exact, r.sampling_error)])
             line.append(_text(r.private, r.noise))
         for number, line in lines.items():
-            line.append(
-                "more" if (enough := self.enough_epsilon(number)) is None else f"{enough:g}"
-            )
+            enough = self.enough_epsilon(number)
+            line.append("more" if enough is None else f"{enough:g}")
         noisy = [f"epsilon {epsilon:g} ±noise" for epsilon in self.epsilons]
         return ["number", "exact ±sampling", *noisy, "epsilon needed"], list(lines.values())
 
@@ -197,9 +195,7 @@ def compare_analysis(
     terms: dict[str, Any] = {"delta": delta} if delta else {}
     sharing = {"shared": True} if shared else {}
     _check_takes(analysis, ["epsilon", *terms, *sharing])
-    notion, rng = notion_of(privacy), np.random.default_rng(seed)
-    if isinstance(notion, Local) and notion.entity == "site" and sites is None:
-        notion = notion.model_copy(update={"entity": "row"})
+    notion, rng = simulated_notion(privacy, sites), np.random.default_rng(seed)
     given = data if isinstance(data, list | tuple) else [data]
     assumed = assumed_colluders(len(given) if sites is None else sites, shared, colluders)
     tables = deal([load(part, schema, dialect, notion.person) for part in given], sites, rng)
@@ -209,9 +205,7 @@ def compare_analysis(
         return numbers_in(analysis(oracles, epsilon=float(budgets[-1].epsilon), **terms))
 
     def privately(budget: Budget) -> dict[str, float]:
-        oracles = simulate(tables, notion, budget, rng)
-        if assumed is not None:
-            share_noise(oracles, assumed)
+        oracles = simulate(tables, notion, budget, rng, assumed)
         return numbers_in(analysis(oracles, epsilon=float(budget.epsilon), **terms, **sharing))
 
     exact = pd.Series(exactly(tables))
@@ -242,6 +236,6 @@ def _check_takes(analysis: Callable[..., Any], keywords: Sequence[str]) -> None:
 
 
 def _resampled(table: PrivateTable, rng: np.random.Generator) -> PrivateTable:
-    """Poisson's bootstrap, so that counts vary too. A person's rows go together."""
-    people = np.unique(table.columns.get(PERSON, np.arange(table.size)), return_inverse=True)[1]
-    return table.take(np.repeat(np.arange(table.size), rng.poisson(1, table.size)[people]))
+    """A Poisson bootstrap, so that counts vary too. A person's rows go together."""
+    times = rng.poisson(1, table.size)[person_numbers(table)]
+    return table.take(np.repeat(np.arange(table.size), times))

@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from privdl.baselines import COMPARABLE
-from privdl.compare.dealing import deal, load, pool, share_noise, simulate
+from privdl.compare.dealing import deal, load, pool, simulate, simulated_notion
 from privdl.compare.references import matrix, references
 from privdl.compare.scoring import labelled, scores, targets
 from privdl.core.budget import Budget
 from privdl.core.expressions import Floats
-from privdl.core.notions import ExampleLevel, Local, Notion, Privacy, notion_of
+from privdl.core.notions import ExampleLevel, Notion, Privacy
 from privdl.core.table import PrivateTable
 from privdl.errors import InputError
 from privdl.ingest.tables import Dialect
@@ -24,6 +24,8 @@ from privdl.protocols.targets import binary_label
 from privdl.queries import Oracle, Schema
 from privdl.queries.plan import Progress
 from privdl.queries.sharing import NEEDS_OWN_ANSWERS, assumed_colluders
+from privdl.report.accuracy import plot_accuracy
+from privdl.report.page import render
 from privdl.results import TableResult
 from privdl.sites import ExactSite
 
@@ -115,14 +117,24 @@ class Comparison(TableResult):
         -------
         matplotlib.figure.Figure
         """
-        from privdl.report.accuracy import plot_accuracy
-
         if metric not in (None, *self.metrics):
             raise InputError(f"metric must be one of {', '.join(self.metrics)}, not {metric!r}.")
         if against not in (None, "epsilon", "sites"):
             raise InputError(f"against must be epsilon or sites, not {against!r}.")
         against = against or ("sites" if len(self.site_counts) > 1 else "epsilon")
         return plot_accuracy(self.records(), metric or self.metrics[0], against)
+
+    def to_html(self) -> str:
+        """The plots and the table, as one self-contained page."""
+        return render("comparison.html", **self.page_context())
+
+    def page_context(self) -> dict[str, Any]:
+        """What the template `comparison_section.html` needs."""
+        plots = [self.plot(metric, "epsilon") for metric in self.metrics[:2]]
+        if len(self.site_counts) > 1:
+            epsilons = {result.epsilon for result in self.results} - {None}
+            plots = [self.plot(against="sites"), *(plots if len(epsilons) > 1 else [])]
+        return {"comparison": self, "not_private": NOT_PRIVATE, "accuracy_plots": plots}
 
     def table(self) -> tuple[list[str], list[list[str]]]:
         """Headings and lines for people to read: a method a line."""
@@ -139,7 +151,7 @@ class Comparison(TableResult):
 
 
 @dataclass(frozen=True)
-class _Run:
+class _ScoredFit:
     scores: dict[str, float]
     rounds: int | None = None
     bits: int | None = None
@@ -211,11 +223,7 @@ def compare(
     >>> found.site_counts
     [1, 4]
     """
-    baselines = [
-        name
-        for name in dict.fromkeys(p for p in protocols if isinstance(p, str))
-        if name in COMPARABLE
-    ]
+    baselines = list(dict.fromkeys(p for p in protocols if isinstance(p, str) and p in COMPARABLE))
     chosen = (
         protocol_named(p) if isinstance(p, str) else p for p in protocols if p not in baselines
     )
@@ -229,9 +237,7 @@ def compare(
         learner.check(schema)
     if baselines:
         binary_label(schema)
-    notion, rng = notion_of(privacy), np.random.default_rng(seed)
-    if isinstance(notion, Local) and notion.entity == "site" and sites is None:
-        notion = notion.model_copy(update={"entity": "row"})
+    notion, rng = simulated_notion(privacy, sites), np.random.default_rng(seed)
     counts = _site_counts(sites)
     given = data if isinstance(data, list | tuple) else [data]
     # One site has nobody to share with. Among several numbers of sites, it stands for pooling.
@@ -305,9 +311,7 @@ class _Trial:
         """The sites share the noise if `colluders` is given."""
         fits = []
         for _ in range(self.runs):
-            oracles = simulate(self.tables, self.notion, budget, self.rng)
-            if colluders is not None:
-                share_noise(oracles, colluders)
+            oracles = simulate(self.tables, self.notion, budget, self.rng, colluders)
             fits.append(self._fit(learner, oracles, budget, shared=colluders is not None))
         sites = sum(oracle.privacy_facts.get("entities", 1) for oracle in oracles)
         for result in _summary(name, fits, sites, budget, self.notion.notion):
@@ -317,37 +321,42 @@ class _Trial:
         sites = [ExactSite(table, table.schema) for table in self.tables]
         yield from _summary(learner.name, [self._fit(learner, sites, budget)], len(sites))
         if len(sites) > 1:
-            alone = [_Run(self._fit(learner, [site], budget).scores) for site in sites[:MAX_ALONE]]
+            alone = [
+                _ScoredFit(self._fit(learner, [site], budget).scores) for site in sites[:MAX_ALONE]
+            ]
             yield from _summary(f"{learner.name}-alone", alone, 1)
 
     def baseline(self, name: str) -> Iterator[Result]:
         parts = [(matrix(table), targets(table)) for table in map(labelled, self.tables)]
         fits = (COMPARABLE[name](parts, self.rng) for _ in range(self.runs))
+        test = matrix(self.test)
         runs = [
-            _Run(
-                self._scores(fit.predict_proba(matrix(self.test))), fit.meter.rounds, fit.meter.bits
-            )
-            for fit in fits
+            _ScoredFit(self._scores(f.predict_proba(test)), f.meter.rounds, f.meter.bits)
+            for f in fits
         ]
         yield from _summary(name, runs, len(parts))
 
     def references(self) -> Iterator[Result]:
         for name, expected in references(labelled(pool(self.tables)), self.test):
-            yield from _summary(name, [_Run(self._scores(expected))], 1)
+            yield from _summary(name, [_ScoredFit(self._scores(expected))], 1)
 
     def _fit(
         self, learner: Protocol, oracles: Sequence[Oracle], budget: Budget, shared: bool = False
-    ) -> _Run:
+    ) -> _ScoredFit:
         model, test = learner.fit(oracles, budget.epsilon, budget.delta, shared=shared), self.test
         expected = model.hypothesis.expected(test.schema, test.columns, test.size)
-        return _Run(self._scores(expected), model.rounds, model.bits)
+        return _ScoredFit(self._scores(expected), model.rounds, model.bits)
 
     def _scores(self, expected: Floats) -> dict[str, float]:
         return scores(self.test.schema, targets(self.test), expected)
 
 
 def _summary(
-    name: str, runs: Sequence[_Run], sites: int, budget: Budget | None = None, privacy: str = "none"
+    name: str,
+    runs: Sequence[_ScoredFit],
+    sites: int,
+    budget: Budget | None = None,
+    privacy: str = "none",
 ) -> Iterator[Result]:
     sent = [(run.rounds, run.bits) for run in runs if run.rounds is not None]
     rounds, bits = np.mean(np.array(sent), axis=0).tolist() if sent else (None, None)

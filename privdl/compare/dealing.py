@@ -5,10 +5,11 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from privdl.core.budget import Budget
 from privdl.core.ledger import draws
-from privdl.core.notions import Notion
+from privdl.core.notions import Notion, Privacy, notion_of
 from privdl.core.roster import Roster
 from privdl.core.rows import PERSON
 from privdl.core.table import PrivateTable
@@ -27,6 +28,19 @@ class _Unmasked(MaskingKey):
         return np.zeros(size, np.uint64)
 
 
+def simulated_notion(privacy: Privacy, sites: object) -> Notion:
+    """Under local privacy and with no number of `sites`, each row is an entity."""
+    notion = notion_of(privacy)
+    if isinstance(notion, Local) and notion.entity == "site" and sites is None:
+        return notion.model_copy(update={"entity": "row"})
+    return notion
+
+
+def person_numbers(table: PrivateTable) -> NDArray[np.intp]:
+    """Each row's person, from 0. With no person column, each row is one."""
+    return np.unique(table.columns.get(PERSON, np.arange(table.size)), return_inverse=True)[1]
+
+
 def load(data: Any, schema: Schema, dialect: Dialect | None, person: str | None) -> PrivateTable:
     parsed, intake = read(data, schema, dialect=dialect, person=person)
     intake.warn(str(data) if isinstance(data, str | PathLike) else "a table")
@@ -42,7 +56,7 @@ def deal(
     if len(tables) != 1 or sites is None or not 1 <= sites <= tables[0].size:
         raise InputError("Give a table a site, or one table with at least as many rows as sites.")
     (table,) = tables
-    people = np.unique(table.columns.get(PERSON, np.arange(table.size)), return_inverse=True)[1]
+    people = person_numbers(table)
     places = (rng.permutation(people.max() + 1) % sites)[people]
     cuts = np.cumsum(np.bincount(places, minlength=sites))[:-1]
     return [table.take(rows) for rows in np.split(np.argsort(places, kind="stable"), cuts)]
@@ -55,9 +69,16 @@ def pool(tables: Sequence[PrivateTable]) -> PrivateTable:
 
 
 def simulate(
-    tables: Sequence[PrivateTable], notion: Notion, budget: Budget, rng: np.random.Generator
+    tables: Sequence[PrivateTable],
+    notion: Notion,
+    budget: Budget,
+    rng: np.random.Generator,
+    colluders: int | None,
 ) -> list[SimulatedSite]:
-    """An oracle for each table; or, where each is one locally private entity, one for all."""
+    """An oracle for each table; or, where each is one locally private entity, one for all.
+
+    The sites can share their noise if `colluders` is given.
+    """
     if isinstance(notion, Local) and notion.entity == "site":
         if not all(table.size for table in tables):
             raise InputError("To compare locally private sites, give each at least one row.")
@@ -65,13 +86,16 @@ def simulate(
         columns = {**pool(tables).columns, PERSON: owners.astype(np.uint64)}
         tables = [PrivateTable(tables[0].schema, columns)]
         notion = notion.model_copy(update={"entity": "person", "person": "site"})
-    return [
+    sites = [
         SimulatedSite(table, table.schema, budget, seed=rng.spawn(1)[0], privacy=notion)
         for table in tables
     ]
+    if colluders is not None:
+        _share_noise(sites, colluders)
+    return sites
 
 
-def share_noise(sites: Sequence[SimulatedSite], colluders: int) -> None:
+def _share_noise(sites: Sequence[SimulatedSite], colluders: int) -> None:
     """Put simulated sites in one roster, as `Site.join` would real ones."""
     for site in sites:
         site._masking_key = _Unmasked()

@@ -36,9 +36,8 @@ def scores(schema: Schema, truth: NDArray[Any], expected: Floats) -> dict[str, f
     if len(present) < 2:
         return found
     each = present[1:] if expected.shape[1] == 2 else present
-    return {
-        "auc": float(np.mean([roc_auc_score(truth == c, expected[:, c]) for c in each]))
-    } | found
+    auc = np.mean([roc_auc_score(truth == c, expected[:, c]) for c in each])
+    return {"auc": float(auc)} | found
 
 
 def _numeric_scores(schema: Schema, truth: Floats, expected: Floats) -> dict[str, float]:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from privdl.audit import Audit, audit
 from privdl.compare import Comparison, compare
-from privdl.compare.page import page_context
 from privdl.compare.scoring import scores, targets
 from privdl.core.budget import Budget
 from privdl.demo.data import CREDIT, HERE, load_adult
@@ -76,7 +75,7 @@ def run(folder: Path, say: Callable[[str], None], progress: Progress | None = No
     )
     # Each row was dealt to one site, and the model holds the receipts of its training.
     spending = audit(sites, receipts=folder / "model.json", disjoint=True)
-    context = page_context(comparison) | spending.page_context()
+    context = comparison.page_context() | spending.page_context()
     with replacing(folder / "report.html") as file:
         file.write(render("demo.html", steps=steps, credit=CREDIT, **context))
     return DemoResults(steps, comparison, spending, folder / "report.html")

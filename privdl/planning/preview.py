@@ -73,7 +73,7 @@ def preview(order: PlanRequest) -> DryRun:
     Parameters
     ----------
     order : PlanRequest
-        From `Protocol.order`, which takes the arguments of a fit.
+        From `Protocol.order(sites, epsilon, delta)`.
 
     Returns
     -------

@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 
 from privdl.errors import InputError
 from privdl.remote import wire
-from privdl.remote.limits import BYTES_PER_REQUEST, LONG_BODY_BYTES, Limits, Pace
+from privdl.remote.limits import BYTES_PER_REQUEST, LONG_BODY_BYTES, Limits, RateLimit
 from privdl.remote.service import CALLS, Call, Service, log, refusal
 from privdl.remote.threads import Stopping, in_thread
 from privdl.remote.tokens import Holder, Tokens
@@ -34,7 +34,7 @@ class Gate:
 
     def __init__(self, service: Service, tokens: Tokens) -> None:
         self._service, self._tokens, self._limits = service, tokens, service.limits
-        self._paces: dict[str, Pace] = defaultdict(lambda: Pace(self._limits.rate))
+        self._rates: dict[str, RateLimit] = defaultdict(lambda: RateLimit(self._limits.rate))
         self._at_once: dict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(self._limits.at_once)
         )
@@ -59,28 +59,28 @@ class Gate:
             if call.takes:
                 reply = await self._in_turn(call, request, holder)
             else:  # The status and its like wait for nothing.
-                reply = await _apart(call.answer, self._service, holder, b"")
-            self._paces[holder.id].count(len(reply) / BYTES_PER_REQUEST)
+                reply = await _off_loop(call.answer, self._service, holder, b"")
+            self._rates[holder.id].count(len(reply) / BYTES_PER_REQUEST)
             return _json(reply)
 
         return handler
 
     async def _in_turn(self, call: Call, request: Request, holder: Holder) -> bytes:
-        _keep_to(self._service.stored[holder.name], "The site's limit `daily_bytes` is reached.")
+        _check_rate(self._service.stored[holder.name], "The site's limit `daily_bytes` is reached.")
         async with self._at_once[holder.name]:
             with ExitStack() as held:
                 chunked = "transfer-encoding" in request.headers
                 if chunked or int(request.headers.get("content-length", 0)) > LONG_BODY_BYTES:
-                    await _apart(held.enter_context, self._service.long_bodies.turn(holder.name))
+                    await _off_loop(held.enter_context, self._service.long_bodies.turn(holder.name))
                 holder = self._holder(request)  # It may have been revoked during the wait.
                 body = await _body(request, self._limits)
-                self._paces[holder.id].count(len(body) / BYTES_PER_REQUEST)
-                return await _apart(call.answer, self._service, holder, body)
+                self._rates[holder.id].count(len(body) / BYTES_PER_REQUEST)
+                return await _off_loop(call.answer, self._service, holder, body)
 
     def _admit(self, request: Request) -> Holder:
         holder = self._holder(request)
-        _keep_to(self._paces[holder.id], "This token has sent too many requests.")
-        self._paces[holder.id].count(1)
+        _check_rate(self._rates[holder.id], "This token has sent too many requests.")
+        self._rates[holder.id].count(1)
         return holder
 
     def _holder(self, request: Request) -> Holder:
@@ -142,12 +142,12 @@ def openapi() -> dict[str, Any]:
     }
 
 
-def _keep_to(pace: Pace, cause: str) -> None:
-    if wait := pace.wait():
+def _check_rate(limit: RateLimit, cause: str) -> None:
+    if wait := limit.wait():
         raise Refused(429, "rate", f"{cause} Wait.", **{"Retry-After": str(math.ceil(wait))})
 
 
-async def _apart(function: Callable[..., _T], *arguments: Any) -> _T:
+async def _off_loop(function: Callable[..., _T], *arguments: Any) -> _T:
     return await asyncio.wrap_future(in_thread(function, *arguments))
 
 
@@ -156,7 +156,7 @@ async def _ping(request: Request, holder: Holder) -> Response:
 
 
 async def _document(request: Request, holder: Holder) -> Response:
-    return JSONResponse(await _apart(openapi))
+    return JSONResponse(await _off_loop(openapi))
 
 
 async def _unknown(request: Request, holder: Holder) -> Response:

@@ -33,8 +33,8 @@ class RemoteGrant(Grant):
 class RemoteSite(RemoteOracle, SharingOracle):
     """Made by `connect`. It holds no row and no balance: the site decides everything."""
 
-    def __init__(self, url: str, line: Transport, *, keeps_receipts: bool = True) -> None:
-        self.url, self._transport = url, line
+    def __init__(self, url: str, transport: Transport, *, keeps_receipts: bool = True) -> None:
+        self.url, self._transport = url, transport
         self.name = url
         description = self._call("site", None, wire.Description)
         self.name, self.schema = description.site, description.table
@@ -63,10 +63,10 @@ class RemoteSite(RemoteOracle, SharingOracle):
         return self._grant("reserve", request)
 
     def cancel(self, grant: Grant) -> None:
-        self._call("cancel", wire.Cancel(plan=grant.plan), wire.Receipt)
+        self._call("cancel", wire.OnePlan(plan=grant.plan), wire.Receipt)
 
     def finish(self, grant: Grant) -> None:
-        self._call("finish", wire.Finish(plan=grant.plan), wire.Receipt)
+        self._call("finish", wire.OnePlan(plan=grant.plan), wire.Receipt)
 
     def plans(self, analyst: str = "", plan: str | None = None) -> list[PlanStatus]:
         with validating("plan"):

@@ -32,9 +32,7 @@ class Limits(Strict):
     halves: PositiveInt = 2
     idle_seconds: Annotated[float, Field(gt=0, le=1e6)] = 30  # Until a half's idle process ends.
     passes: PositiveInt = 50_000  # Over the rows, for one query.
-    weights: PositiveInt = (
-        600  # Of one `Sum`. Each takes a quarter of a MB while a block is summed.
-    )
+    weights: PositiveInt = 600  # Of one `Sum`. Each takes 0.25 MB while a block is summed.
     numbers: PositiveInt = 500_000  # In one answer.
     half_queries: PositiveInt = 5_000  # Asked by one run of a site half.
     half_seconds: Annotated[float, Field(gt=0, le=1e6)] = 60  # Of its own work, not its queries'.
@@ -51,16 +49,16 @@ class Limits(Strict):
 
 
 @dataclass
-class Pace:
-    """A rate of use, as the time by which the use so far is paid off."""
+class RateLimit:
+    """A leaky bucket, held as the time at which it will be empty."""
 
     rate: float
     burst_seconds: float = BURST_SECONDS
-    _paid: float = field(default=float("-inf"), init=False)
+    _empty_at: float = field(default=float("-inf"), init=False)
 
     def wait(self) -> float:
         """Seconds until another request is allowed. 0 means now."""
-        return max(0.0, self._paid - time.monotonic() - self.burst_seconds)
+        return max(0.0, self._empty_at - time.monotonic() - self.burst_seconds)
 
     def count(self, amount: float) -> None:
-        self._paid = max(self._paid, time.monotonic()) + amount / self.rate
+        self._empty_at = max(self._empty_at, time.monotonic()) + amount / self.rate

@@ -95,10 +95,8 @@ class Server:
         cert, key : path, optional
             The TLS certificate chain and its key, in PEM. PRIVDL_KEY_PASSWORD opens the key.
         """
-        service, tokens = (
-            Service(Site.open(Path(folder)), limits or Limits()),
-            Tokens(Path(folder).resolve()),
-        )
+        service = Service(Site.open(Path(folder)), limits or Limits())
+        tokens = Tokens(Path(folder).resolve())
         return cls(service, tokens, host=host, port=port, cert=cert, key=key)
 
     def run(self) -> None:

@@ -16,7 +16,7 @@ from privdl.errors import BudgetExceeded, InputError, LedgerError, PlanLost, Sit
 from privdl.queries.status import Status
 from privdl.remote import wire
 from privdl.remote.halves import HalfRunners
-from privdl.remote.limits import DAY_SECONDS, SMALL_QUERY, Limits, Pace
+from privdl.remote.limits import DAY_SECONDS, SMALL_QUERY, Limits, RateLimit
 from privdl.remote.threads import Stopping, Turns
 from privdl.remote.tokens import Holder
 from privdl.sites import Site, refusals
@@ -48,8 +48,8 @@ class Service:
         # For reading a request, and for calls that compute no sum. It is never held while another
         # is awaited, and long bodies cannot fill it.
         self.brief = Turns(limits.long_bodies + 1)
-        self.stored: dict[str, Pace] = defaultdict(
-            lambda: Pace(limits.daily_bytes / DAY_SECONDS, DAY_SECONDS)
+        self.stored: dict[str, RateLimit] = defaultdict(
+            lambda: RateLimit(limits.daily_bytes / DAY_SECONDS, DAY_SECONDS)
         )
 
     def close(self) -> None:
@@ -91,12 +91,12 @@ class Service:
         """Charge a plan, once."""
         return self._site.reserve(self._request(holder, terms))
 
-    def cancel(self, holder: Holder, cancel: wire.Cancel) -> wire.Receipt:
+    def cancel(self, holder: Holder, cancel: wire.OnePlan) -> wire.Receipt:
         """Refund a plan that has taken no step."""
         self._site.ledger.cancel(cancel.plan, holder.name)
         return self.receipt(holder, None)
 
-    def finish(self, holder: Holder, finish: wire.Finish) -> wire.Receipt:
+    def finish(self, holder: Holder, finish: wire.OnePlan) -> wire.Receipt:
         """Note that a plan's result is in hand, so that a refresh need not wait for it."""
         self._site.ledger.finish(finish.plan, holder.name)
         return self.receipt(holder, None)
@@ -200,8 +200,8 @@ CALLS = {
     "receipt": Call(Service.receipt, None, wire.Receipt),
     "quote": Call(Service.quote, wire.Terms, Grant),
     "reserve": Call(Service.reserve, wire.Terms, Grant),
-    "cancel": Call(Service.cancel, wire.Cancel, wire.Receipt),
-    "finish": Call(Service.finish, wire.Finish, wire.Receipt),
+    "cancel": Call(Service.cancel, wire.OnePlan, wire.Receipt),
+    "finish": Call(Service.finish, wire.OnePlan, wire.Receipt),
     "plans": Call(Service.plans, wire.ListPlans, wire.Plans),
     "ask": Call(Service.ask, wire.Ask, wire.AskReply, queued=True),
     "membership": Call(Service.membership, None, wire.InRoster),

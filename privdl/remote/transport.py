@@ -24,10 +24,10 @@ MAX_REPLY_BYTES = 1 << 26  # An answer of the most numbers allowed takes under h
 # A site may work for minutes on one query. Idle connections are dropped before the site does so.
 _TIMEOUT = httpx.Timeout(900, connect=10)
 _POOL = httpx.Limits(keepalive_expiry=20)
-_PASSING = (408, 429, 502, 503, 504)
+_TEMPORARY = (408, 429, 502, 503, 504)
 
 
-class _ComeBack(Exception):
+class _RetryAfter(Exception):
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
 
@@ -45,7 +45,7 @@ class HttpTransport:
         while True:
             try:
                 code, reply = self._watched(call, body)
-            except _ComeBack as told:
+            except _RetryAfter as told:
                 if (waited := waited + told.seconds) > LONGEST_WAIT:
                     raise SiteUnavailable(
                         f"{self.url} is busy, and asks for a wait of {told.seconds:,.0f} s more."
@@ -62,7 +62,7 @@ class HttpTransport:
                     self._reached = True
                     accepted(self.url, self._credential.token)
                     return reply
-                if code not in _PASSING:
+                if code not in _TEMPORARY:
                     raise self._refusal(code, reply)
                 fault = "too many requests" if code == 429 else f"HTTP status {code}"
                 patience = self._patience
@@ -137,10 +137,9 @@ class HttpTransport:
                         raise SiteUnavailable(f"{self.url} sent a reply that is too long.")
         except (httpx.InvalidURL, UnicodeError):
             raise InputError(f"{self.url!r} is not a site's address.") from None
-        if sent.status_code in _PASSING and (
-            delay := _seconds(sent.headers.get("Retry-After", ""))
-        ):
-            raise _ComeBack(delay)
+        delay = _seconds(sent.headers.get("Retry-After", ""))
+        if delay and sent.status_code in _TEMPORARY:
+            raise _RetryAfter(delay)
         return sent.status_code, bytes(reply)
 
     def _refusal(self, code: int, reply: bytes) -> Exception:

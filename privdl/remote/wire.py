@@ -53,11 +53,9 @@ class Terms(Strict):
         return Request.model_validate({k: v for k, v in self if k != "signed"} | known)
 
 
-class Cancel(Strict):
-    plan: Name
+class OnePlan(Strict):
+    """The plan to cancel, or to finish."""
 
-
-class Finish(Strict):
     plan: Name
 
 

@@ -23,25 +23,27 @@ def work(halves: Mapping[str, SiteHalf], limits_json: str) -> None:
     pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a half prints must not be read as a message.
 
-    def line(word: str, body: bytes | None) -> bytes:
+    def exchange(word: str, body: bytes | None) -> bytes:
         pipe.write(b"%s %s\n" % (word.encode(), body or b""))
         pipe.flush()
         return sys.stdin.buffer.readline() or sys.exit()
 
-    request = line("ready", None)
+    request = exchange("ready", None)
     while True:
         if sys.platform != "win32":  # Ends a half whose server was killed, and so cannot stop it.
             signal.setitimer(signal.ITIMER_PROF, 2 * limits.half_seconds)
-        request = line(*_outcome(wire.decode(wire.Run, request, "request"), halves, line))
+        request = exchange(*_outcome(wire.decode(wire.Run, request, "request"), halves, exchange))
 
 
-def _outcome(run: wire.Run, halves: Mapping[str, SiteHalf], line: Transport) -> tuple[str, bytes]:
+def _outcome(
+    run: wire.Run, halves: Mapping[str, SiteHalf], exchange: Transport
+) -> tuple[str, bytes]:
     try:
         if run.half not in halves:
             raise InputError(
                 f"No site half named {run.half!r} is installed. There are: {', '.join(halves)}."
             )
-        site = RemoteSite("the site", line, keeps_receipts=False)
+        site = RemoteSite("the site", exchange, keeps_receipts=False)
         grant = site.quote(run.terms.request("", None))
         reply = halves[run.half].run_here(site, grant, run.step, run.message, run.share, run.view)
         return "reply", json.dumps(reply, allow_nan=False).encode()

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
-from privdl.report.page import COLOURS, new_plot
+from privdl.report.page import COLOURS, new_plot, side_legend
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,7 +50,7 @@ def plot_accuracy(records: Sequence[Record], metric: str, against: str = "epsilo
     axes.minorticks_off()
     axes.set_xlabel(label)
     axes.set_ylabel(_TITLES.get(metric, f"{metric.replace('_', ' ')} (lower is better)"))
-    figure.legend(loc="outside right center", frameon=False, fontsize=9)
+    side_legend(figure)
     return figure
 
 

@@ -7,12 +7,10 @@ import numpy as np
 from privdl.errors import InputError
 from privdl.protocols import Model
 from privdl.protocols.regression.summary import RATIOS
-from privdl.report.page import COLOURS
+from privdl.report.page import COLOURS, shortened
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_LONGEST_NAME = 45
 
 
 def plot_forest(model: Model) -> "Figure":
@@ -43,7 +41,7 @@ def plot_forest(model: Model) -> "Figure":
                     axes.plot(shown(x), y, marker, markersize=5, clip_on=False, **style)
         axes.axvline(shown(0.0), color="0.4", linewidth=0.8)
         axes.set(xlim=shown([left, right]), ylim=(len(table) - 0.5, -0.5))
-        names = [n if len(n) <= _LONGEST_NAME else f"{n[: _LONGEST_NAME - 1]}…" for n in table.term]
+        names = [shortened(term, 45) for term in table.term]
         axes.set_yticks(range(len(table)), names, parse_math=False)
         figures = axes.secondary_yaxis("right")
         figures.set_ticks(range(len(table)), [_figures(*line) for line in shown(points)])

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from privdl.report.page import COLOURS, new_plot
+from privdl.report.page import COLOURS, new_plot, shortened, side_legend
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -21,7 +21,7 @@ def plot_noise(
         drawn = [
             axes.plot(epsilons, y, "o-", color=c)[0] for y, c in zip(lines, COLOURS, strict=False)
         ]
-        names = [name if len(name) <= 40 else f"{name[:39]}…" for name in ratios]
+        names = [shortened(name, 40) for name in ratios]
     else:
         drawn = axes.plot(epsilons, lines.T, ".-", color="0.75", linewidth=0.7)[:1]
         drawn += axes.plot(epsilons, np.median(lines, axis=0), "o-", color=COLOURS[0])
@@ -33,7 +33,5 @@ def plot_noise(
     axes.minorticks_off()
     axes.set_xlabel("epsilon at each site (lower is more private)")
     names.append("below this, it hardly matters")
-    legend = figure.legend(drawn, names, loc="outside right center", frameon=False, fontsize=9)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    side_legend(figure, drawn, names)
     return figure

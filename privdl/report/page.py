@@ -21,9 +21,9 @@ def render(template: str, **context: Any) -> str:
     return templates.get_template(template).render(context)
 
 
-def shortened(name: str, most: int) -> str:
+def shortened(label: object, most: int) -> str:
     """Cut in the middle, as long names often differ only at their ends."""
-    tail = most // 3
+    name, tail = str(label), most // 3
     return name if len(name) <= most else f"{name[: most - tail - 1]}…{name[-tail:]}"
 
 
@@ -49,6 +49,15 @@ def new_panels(
         if count > 1:
             axes.tick_params(labelsize=8, labelbottom=place + columns >= count)
     return figure, panels[:count]
+
+
+def side_legend(figure: "Figure", *entries: Any, title: str | None = None) -> None:
+    """A legend on the right, in which a dollar sign starts no formula."""
+    legend = figure.legend(
+        *entries, loc="outside right center", frameon=False, fontsize=9, title=title
+    )
+    for text in (legend.get_title(), *legend.get_texts()):
+        text.set_parse_math(False)
 
 
 def _svg(figure: "Figure") -> Markup:

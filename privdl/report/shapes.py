@@ -14,7 +14,7 @@ from privdl.errors import InputError
 from privdl.protocols import Model
 from privdl.protocols.shapes import groups_of, pair_name
 from privdl.queries import Categorical
-from privdl.report.page import COLOURS
+from privdl.report.page import COLOURS, shortened
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -58,7 +58,7 @@ def plot_shapes(model: Model, columns: Sequence[str] | None = None) -> "Figure":
                 axes.xaxis.set_major_formatter(lambda day, _: str(Date.to_date(day)))
         if len(model.classes) > 2:
             coloured = zip(model.classes, cycle(COLOURS))
-            keys = [Patch(color=colour, label=_short(label, 18)) for label, colour in coloured]
+            keys = [Patch(color=colour, label=shortened(label, 18)) for label, colour in coloured]
             figure.legend(handles=keys, loc="outside lower center", ncols=6, frameon=False)
     return figure
 
@@ -88,7 +88,9 @@ def plot_pairs(model: Model, pairs: Sequence[Sequence[str]] | None = None) -> "F
     labels = [f": {label}" for label in model.classes] if len(model.classes) > 2 else [""]
     chosen = [found[frozenset(pair)] for pair in wanted]
     chosen = chosen or list(found.values())[: 3 if labels[1:] else 6]
-    titles = [pair_name([_short(c, 16) for c in p["columns"]]) + s for p in chosen for s in labels]
+    titles = [
+        pair_name([shortened(c, 16) for c in p["columns"]]) + s for p in chosen for s in labels
+    ]
     across = len(labels) if 2 < len(labels) <= 6 else 3
     with _panels(model, titles, 3.3, across) as (figure, panels):
         for (pair, output), axes in zip(product(chosen, range(len(labels))), panels, strict=True):
@@ -116,7 +118,7 @@ def _panels(
         width = max(3.6, 1.35 * height)
         figure = Picture((0.6 + width * across, 0.5 + height * down), layout="constrained")
         for position, title in enumerate(titles, 1):
-            axes = figure.add_subplot(down, across, position, title=_short(title, 48))
+            axes = figure.add_subplot(down, across, position, title=shortened(title, 48))
             axes.spines[["top", "right"]].set_visible(False)
         what = "the log-odds of each class" if model.classes else model.table.target
         if len(model.classes) == 2:
@@ -140,7 +142,7 @@ def _heat_map(axes: Any, model: Model, pair: dict[str, Any], output: int) -> Any
         places = range(0, len(groups), math.ceil(len(groups) / (16 if middles[0] else 8)))
         labels = [_group_label(groups[i]) for i in places]
         axis.set_ticks([i + middles[i] / 2 for i in places], labels, parse_math=False, size=7)
-        axis.set_label_text(_short(pair["columns"][side], 30))
+        axis.set_label_text(shortened(pair["columns"][side], 30))
     axes.tick_params("x", rotation=90)
     return image
 
@@ -148,10 +150,10 @@ def _heat_map(axes: Any, model: Model, pair: dict[str, Any], output: int) -> Any
 def _group_label(group: Any) -> str:
     if not isinstance(group, tuple):
         text = f"{group:.4g}" if isinstance(group, float) else group
-        return "(missing)" if group is None else _short(text, 14)
+        return "(missing)" if group is None else shortened(text, 14)
     if len(group) > 2:
         return f"{_group_label(group[0])} +{len(group) - 1}"
-    return _short(", ".join(map(_group_label, group)), 18)
+    return shortened(", ".join(map(_group_label, group)), 18)
 
 
 def _strength(shape: dict[str, Any]) -> float:
@@ -166,7 +168,7 @@ def _bars(axes: Any, labels: list[Any], mass: Floats, effects: Floats) -> None:
         axes.barh(
             np.arange(len(shown)) - 0.4 + (i + 0.5) * height, line[shown], height, color=colour
         )
-    axes.set_yticks(range(len(shown)), [_short(labels[i], 18) for i in shown], parse_math=False)
+    axes.set_yticks(range(len(shown)), [shortened(labels[i], 18) for i in shown], parse_math=False)
     axes.invert_yaxis()
     axes.axvline(0, color="0.4", linewidth=0.8)
 
@@ -186,7 +188,3 @@ def _steps(axes: Any, ends: Floats, mass: Floats, effects: Floats) -> None:
     axes.axhline(0, color="0.4", linewidth=0.8)
     axes.locator_params(nbins=5)
     axes.use_sticky_edges = False
-
-
-def _short(text: object, most: int) -> str:
-    return str(text) if len(str(text)) <= most else f"{str(text)[: most - 1]}…"

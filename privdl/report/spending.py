@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from privdl.report.page import COLOURS, new_panels, new_plot, shortened
+from privdl.report.page import COLOURS, new_panels, new_plot, shortened, side_legend
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -86,5 +86,5 @@ def plot_tradeoff(
     axes.set(xlim=(0, 1), ylim=(0, 1.02), xlabel="false positives", ylabel="true positives")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
-    figure.legend(loc="outside right center", frameon=False, fontsize=9)
+    side_legend(figure)
     return figure

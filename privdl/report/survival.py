@@ -5,7 +5,7 @@ from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from privdl.protocols.statistics.lifetables import Curve
-from privdl.report.page import COLOURS, new_plot
+from privdl.report.page import COLOURS, new_plot, side_legend
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,8 +25,5 @@ def plot_survival(curves: Mapping[Any, Curve], time: str, event: str, title: str
     axes.set_xlabel(time, parse_math=False)
     axes.set_ylabel(f"survival (event: {event})", parse_math=False)
     if len(curves) > 1:
-        names = [str(group) for group in curves]
-        legend = figure.legend(lines, names, loc="outside right center", frameon=False, title=title)
-        for text in (legend.get_title(), *legend.get_texts()):
-            text.set_parse_math(False)
+        side_legend(figure, lines, [str(group) for group in curves], title=title)
     return figure

@@ -170,15 +170,9 @@ def _protocols(rng: np.random.Generator | None) -> Iterator[Check]:
     few = next(neighbours(2, np.random.default_rng(0)))
     learners = {name: kind() for name, kind in protocols().items() if name != "cox"}
     cases = [(name, *case, one) for name, one in learners.items() for case in _learnable(one)]
-    cases += [
-        (
-            name,
-            case,
-            Schema.of(SCHEMAS["ill"].columns | SCHEMAS["days"].columns),
-            protocol_named(name, {"formula": formula}),
-        )
-        for case, (name, formula) in _FORMULAS.items()
-    ]
+    both = Schema.of(SCHEMAS["ill"].columns | SCHEMAS["days"].columns)
+    for case, (name, formula) in _FORMULAS.items():
+        cases.append((name, case, both, protocol_named(name, {"formula": formula})))
     for name, target, schema, protocol in cases:
         for pair in pairs:
             fit = partial(_fit, protocol, pair.delta)

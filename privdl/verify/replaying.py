@@ -2,7 +2,7 @@
 
 The second run is handed the first one's noisy sums, so an analysis takes the same path in both.
 Then each pair of sums before noise must lie within the sensitivity that was charged, and nothing
-else may differ. That the noise has its stated law is for `sample` to test.
+else may differ. `sample` tests the noise's distribution.
 """
 
 import math
@@ -33,13 +33,13 @@ _SAMPLERS = (LaplaceMechanism, "simulate"), (GaussianMechanism, "simulate"), (Lo
 
 
 @dataclass(frozen=True)
-class _Draw:
+class _NoisySum:
     mechanism: Any
     exact: list[int]  # Empty for local reports, which any input may move any distance.
     noisy: NDArray[Any]
     head: str  # Of the site's ledger, at the moment of the draw.
 
-    def is_like(self, other: "_Draw") -> bool:
+    def is_like(self, other: "_NoisySum") -> bool:
         return self.mechanism == other.mechanism and self.noisy.shape == other.noisy.shape
 
 
@@ -85,7 +85,7 @@ def replay(
     False
     """
 
-    def run(table: Any, script: list[_Draw]) -> tuple[list[_Draw], Any, list[str]]:
+    def run(table: Any, script: list[_NoisySum]) -> tuple[list[_NoisySum], Any, list[str]]:
         seeds = np.random.SeedSequence(seed).spawn(1 + len(others))
         sites: list[Site] = [
             SimulatedSite(rows, schema, budget, seed=own, privacy=privacy)
@@ -120,9 +120,11 @@ def replay(
     return Verdict(tuple(dict.fromkeys(findings))[:5], evidence, reach=reach)
 
 
-def _record(analysis: Analysis, sites: list[Site], script: list[_Draw]) -> tuple[list[_Draw], Any]:
+def _record(
+    analysis: Analysis, sites: list[Site], script: list[_NoisySum]
+) -> tuple[list[_NoisySum], Any]:
     """Run `analysis`, with `script`'s outputs for as long as the releases match it."""
-    draws: list[_Draw] = []
+    draws: list[_NoisySum] = []
     ledgers = {id(site._rng): site.ledger for site in sites}
 
     def watching(sampler: Callable[..., Any]) -> Callable[..., Any]:
@@ -132,7 +134,7 @@ def _record(analysis: Analysis, sites: list[Site], script: list[_Draw]) -> tuple
                 return noisy
             local = isinstance(owner, LocalStep)
             mechanism, exact = (owner.mechanism, []) if local else (owner, arguments[0].tolist())
-            draws.append(new := _Draw(mechanism, exact, noisy.copy(), ledger.head()))
+            draws.append(new := _NoisySum(mechanism, exact, noisy.copy(), ledger.head()))
             if len(draws) <= len(script) and new.is_like(earlier := script[len(draws) - 1]):
                 return earlier.noisy.copy()
             return noisy
@@ -145,7 +147,7 @@ def _record(analysis: Analysis, sites: list[Site], script: list[_Draw]) -> tuple
         return draws, Failure.catching(analysis, sites)
 
 
-def _uncharged(sites: list[Site], draws: list[_Draw]) -> Iterator[str]:
+def _uncharged(sites: list[Site], draws: list[_NoisySum]) -> Iterator[str]:
     """Each draw must follow an entry of its own, and each plan's draws must fit in its charge."""
     steps: dict[str, tuple[int, str]] = {}
     charges, used = {}, {}

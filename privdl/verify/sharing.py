@@ -39,10 +39,8 @@ def sharing_checks(rng: np.random.Generator | None) -> Iterator[tuple[str, Calla
         return unmasked(replies, runs)
 
     check = partial(partial, sample, first=0, second=SENSITIVITY, batch=True)
-    laplace, gaussian = (
-        partial(kind.calibrated, sensitivity=SENSITIVITY)
-        for kind in (LaplaceMechanism, GaussianMechanism)
-    )
+    laplace = partial(LaplaceMechanism.calibrated, sensitivity=SENSITIVITY)
+    gaussian = partial(GaussianMechanism.calibrated, sensitivity=SENSITIVITY)
     yield "shared-total", check(partial(total, share_of(laplace(Fraction(1)), 2)), epsilon=1)
     share = share_of(gaussian(Fraction(1)), 2)
     yield "shared-total-gaussian", check(partial(total, share), releases=[Gaussian(1, 1)])

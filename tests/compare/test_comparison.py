@@ -1,7 +1,6 @@
 import pytest
 
 from privdl.compare import compare
-from privdl.compare.page import page
 from privdl.errors import InputError
 
 
@@ -31,7 +30,7 @@ def test_sharing_keeps_accuracy_as_the_sites_grow(frame, schema):
         [pooled, shared],
         [pooled, unshared],
     ]
-    assert page(found).count("<svg") == 1 and "conjunction, shared noise" in repr(found)
+    assert found.to_html().count("<svg") == 1 and "conjunction, shared noise" in repr(found)
 
 
 @pytest.mark.parametrize(

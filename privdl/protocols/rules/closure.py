@@ -12,17 +12,18 @@ from numpy.typing import NDArray
 from pydantic import Field, TypeAdapter
 
 from privdl.core.work import Work
-from privdl.errors import InputError, validating
+from privdl.errors import InputError
+from privdl.protocols.messages import read_message, with_tuning
 from privdl.protocols.model import Hypothesis
 from privdl.protocols.protocol import Protocol
 from privdl.protocols.rules.conditions import Axis, Condition, Ruler, rulers
 from privdl.protocols.rules.hypotheses import NOMINAL, conjunction
 from privdl.protocols.rules.tails import tail
+from privdl.protocols.rules.tuning import ClosureTuning
 from privdl.protocols.targets import binary_label
 from privdl.queries import Between, Counts, Plan, Schema, SiteHalf
 from privdl.queries.meter import pack, unpack
 
-FALSE_ALARM = 0.01  # At most: the chance that noise makes an empty cell of a column look occupied.
 Integers = NDArray[np.int64]
 Digits = Annotated[int, Field(ge=1, le=6)]
 _MESSAGE = TypeAdapter(tuple[Literal[0, 1], Digits])
@@ -34,6 +35,7 @@ class OneRoundConjunction(Protocol):
     name: ClassVar[str] = "conjunction-one-round"
     label: ClassVar[int] = 1  # The class whose rows the hypothesis encloses.
     digits: Digits = 2  # Of each threshold, relative to its range.
+    tuning: ClosureTuning = Field(default=ClosureTuning(), exclude=True, repr=False)
 
     def check(self, schema: Schema) -> None:
         binary_label(schema)
@@ -52,7 +54,7 @@ class OneRoundConjunction(Protocol):
     def learn(self, plan: Plan) -> Hypothesis:
         schema, scales = plan.schema, rulers(plan.schema, self.digits)
         limits = [_limits(schema, name, scales) for name in schema.features]
-        replies = plan.run(SITE_HALF, [self.label, self.digits], 1.0)
+        replies = plan.run(SITE_HALF, with_tuning([self.label, self.digits], self.tuning), 1.0)
         # Every number in a reply grows with the hypothesis, so the closure is their maximum.
         closure = np.max([unpack(reply, np.concatenate(limits)) for reply in replies], axis=0)
         parts = np.split(closure, np.cumsum([len(part) for part in limits])[:-1])
@@ -60,7 +62,7 @@ class OneRoundConjunction(Protocol):
             _condition(schema, name, part, scales.get(name))
             for name, part in zip(schema.features, parts, strict=True)
         ]
-        if closure.any():  # Positives too thinly spread over a column to see put no limit on it.
+        if closure.any():  # A column where noise hides every positive row gives no condition.
             conditions = [condition for condition in conditions if any(condition.mask)]
         return conjunction(
             schema, conditions, NOMINAL, 1 - NOMINAL, label=self.label, measured=False
@@ -88,8 +90,7 @@ class Box(OneRoundConjunction):
 
 def smallest_hypothesis(plan: Plan, message: Any) -> str:
     """The site half."""
-    with validating("The message for a closure"):
-        label, digits = _MESSAGE.validate_python(message)
+    (label, digits), tuning = read_message(message, _MESSAGE, ClosureTuning)
     schema, scales = plan.schema, rulers(plan.schema, digits)
     positive = Between(binary_label(schema), label, label)
     step = 10 ** (digits - 1)
@@ -98,12 +99,11 @@ def smallest_hypothesis(plan: Plan, message: Any) -> str:
         Axis.of(schema, name, scales[name].at(ticks[name]) if name in scales else ())
         for name in schema.features
     ]
-    # The first look must tell many empty cells from full ones, so it gets at least half.
-    share = max(0.5, len(axes) / (len(axes) + (digits - 1) * len(scales)))
+    share = max(tuning.first_share, len(axes) / (len(axes) + (digits - 1) * len(scales)))
     answer = plan.ask(Counts(tuple(axis.cells for axis in axes), positive), share)
     rows = np.average([p.sum() for p in answer.parts()], weights=1 / np.array(answer.widths))
-    # One false alarm at one site costs a literal, so where rows are plenty the bar is raised.
-    alarm = np.clip((2 * answer.sd / max(rows, 1)) ** 2, 1e-12, FALSE_ALARM)
+    # One false alarm at one site costs a literal, so with many rows the threshold is raised.
+    alarm = np.clip((2 * answer.sd / max(rows, 1)) ** 2, 1e-12, tuning.false_alarm)
     found, ranges = {}, {}
     for axis, counts in zip(axes, answer.parts(), strict=True):
         found[axis.column] = seen = counts > tail(plan, alarm / (axis.size - 2 or 1)) * answer.sd
@@ -150,7 +150,10 @@ def _tighten(
 
 
 def _limits(schema: Schema, name: str, scales: dict[str, Ruler]) -> list[int]:
-    """A range is how far it reaches down from the top and up from the bottom; then missing."""
+    """The number of values of each integer in a column's reply.
+
+    A range is sent as ticks − low and high, which both grow with it, and then a bit for missing.
+    """
     if name in scales:
         return [scales[name].ticks + 1, scales[name].ticks + 1, 2]
     return [2] * Axis.of(schema, name).size

@@ -14,22 +14,20 @@ from pydantic import Field, TypeAdapter
 
 from privdl.core.expressions import Floats
 from privdl.core.work import Work
-from privdl.errors import SiteUnavailable, validating
+from privdl.errors import SiteUnavailable
+from privdl.protocols.messages import read_message, with_tuning
 from privdl.protocols.model import Hypothesis
 from privdl.protocols.protocol import Protocol
 from privdl.protocols.rules.checking import checked_list
 from privdl.protocols.rules.conditions import Axis, Condition, Mask, rulers
 from privdl.protocols.rules.hypotheses import all_of, nominal, rule_list
 from privdl.protocols.rules.tails import tail
+from privdl.protocols.rules.tuning import ConsistentTuning
 from privdl.protocols.survey import class_tables, tables_work
 from privdl.protocols.targets import binary_label
 from privdl.queries import Counts, Plan, Schema, SiteHalf
 from privdl.queries.meter import pack, unpack
 
-NOISY_ROUNDS = 10
-CHECK_SHARE = 0.03
-PHANTOM = 1e-4  # The chance that noise makes a column seem to lack values, in one round.
-FALSE_ALARM = 0.05  # The chance that noise hides a consistent rule at some site, in one round.
 _MESSAGE = TypeAdapter(
     tuple[Annotated[int, Field(ge=0, le=10**7)], str] | Annotated[int, Field(ge=1, le=10**9)]
 )
@@ -75,11 +73,9 @@ class Catalogue:
         """The rules' numbers, or a bit for every rule where that is shorter."""
         numbers = np.flatnonzero(rules)
         listed, marked = pack(numbers, rules.size), pack(rules.ravel(), 2)
-        return (
-            [len(numbers), listed]
-            if 0 < len(listed) < len(marked)
-            else [0, marked * int(rules.any())]
-        )
+        if 0 < len(listed) < len(marked):
+            return [len(numbers), listed]
+        return [0, marked if rules.any() else ""]
 
     def decode(self, count: int, text: str) -> Mask:
         rules = self.no_rules()
@@ -96,6 +92,7 @@ class ConsistentDecisionList(Protocol):
     name: ClassVar[str] = "decision-list-consistent"
     # The budget is cut into this many parts. By default ten, and no limit without noise.
     max_rounds: int | None = Field(default=None, ge=1, le=10_000)
+    tuning: ConsistentTuning = Field(default=ConsistentTuning(), exclude=True, repr=False)
 
     def check(self, schema: Schema) -> None:
         binary_label(schema)
@@ -104,7 +101,7 @@ class ConsistentDecisionList(Protocol):
     def work(self, schema: Schema) -> Work:
         catalogue = Catalogue(schema)
         # A round adds at most one condition for each column and label, and none comes twice.
-        added = 2 * len(catalogue.axes) * (self.max_rounds or NOISY_ROUNDS)
+        added = 2 * len(catalogue.axes) * (self.max_rounds or self.tuning.noisy_rounds)
         conditions = min(added, len(catalogue.no_rules()))
         return tables_work(schema, sum(axis.size for axis in catalogue.axes), conditions)
 
@@ -113,13 +110,14 @@ class ConsistentDecisionList(Protocol):
         announced = [catalogue.no_rules() for _ in range(len(plan))]
         settled = catalogue.no_rules()
         noisy = plan.sd(Counts(), 1) > 0
-        rounds = self.max_rounds or (NOISY_ROUNDS if noisy else len(settled))
+        rounds = self.max_rounds or (self.tuning.noisy_rounds if noisy else len(settled))
         conditions: list[Condition] = []
         chances: list[float] = []
         default = 0.5
         message: Any = len(plan)
         for _ in range(rounds):
-            replies = plan.run(SITE_HALF, message, (1 - CHECK_SHARE) / rounds)
+            share = (1 - self.tuning.exit_share) / rounds
+            replies = plan.run(SITE_HALF, with_tuning(message, self.tuning), share)
             for rules, reply in zip(announced, replies, strict=True):
                 rules |= catalogue.decode(*reply)
             agreed = np.all(announced, axis=0)
@@ -137,7 +135,7 @@ class ConsistentDecisionList(Protocol):
                 chances += [nominal(bool(label))] * (len(conditions) - len(chances))
             settled |= new
             message = catalogue.encode(new)
-        return checked_list(plan, conditions, [*chances, default])
+        return checked_list(plan, conditions, [*chances, default], self.tuning)
 
 
 @dataclass
@@ -156,8 +154,7 @@ def _memory(site: str, plan: str, analyst: str) -> _Memory:
 
 def newly_consistent(plan: Plan, message: Any) -> list[Any]:
     """The site half. The first message is the number of sites, and each later one the new rules."""
-    with validating("The message for a decision list"):
-        message = _MESSAGE.validate_python(message)
+    message, tuning = read_message(message, _MESSAGE, ConsistentTuning)
     catalogue, (site, grant) = Catalogue(plan.schema), plan.members[0]
     memory = _memory(site.identity, grant.plan, grant.analyst)
     if isinstance(message, int):
@@ -170,11 +167,11 @@ def newly_consistent(plan: Plan, message: Any) -> list[Any]:
 
     uncovered = all_of([~c for c in catalogue.conditions(np.any(memory.settled, axis=1))])
     tables, sd = class_tables(plan, [axis.cells for axis in catalogue.axes], 1, uncovered)
-    for table in tables:  # Most columns lack no value, and a rule on none would be noise.
-        table[-1] *= table[-1].max() > tail(plan, PHANTOM) * sd
+    for table in tables:  # Most columns have no missing value, so a small count there is noise.
+        table[-1] *= table[-1].max() > tail(plan, tuning.false_missing) * sd
     mistakes = catalogue.totals(tables)[:, ::-1]
     cells = catalogue.totals([np.ones(table.shape) for table in tables])
-    consistent = mistakes <= tail(plan, FALSE_ALARM / memory.sites) * sd * np.sqrt(cells)
+    consistent = mistakes <= tail(plan, tuning.false_alarm / memory.sites) * sd * np.sqrt(cells)
     new = consistent & ~memory.announced & ~memory.settled.any(axis=1, keepdims=True)
     memory.announced |= new
     return catalogue.encode(new)

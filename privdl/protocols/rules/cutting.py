@@ -21,12 +21,12 @@ from privdl.queries import Plan, Schema
 
 @dataclass(frozen=True)
 class Cutting:
-    """The constants that both pooled learners' `Tuning` begin with."""
+    """The first steps of `Conjunction` and `DecisionList`, and their constants."""
 
-    class_share: float = 0.02
-    locate_share: float = 0.08  # At most.
+    class_share: float = 0.02  # For counting the classes.
+    locate_share: float = 0.08  # At most, for finding where the rows lie in each numeric range.
     bins: tuple[int, int] = (4, 32)  # The fewest and the most for a numeric column.
-    fineness: float = 0.55  # Bins, for each root of the `signal`.
+    fineness: float = 0.55  # The number of bins is this times √signal: see `survey.signal`.
 
     def class_sizes(self, plan: Plan) -> Floats:
         """The rows of each class, drawn toward equal sizes where the noise is large."""
@@ -54,8 +54,8 @@ def _rounded(edges: tuple[float, ...], low: float, high: float) -> list[float]:
     """Each edge as the roundest number that is nearer to it than to its neighbours."""
     points = np.array([low, *edges, high])
     borders = (points[1:] + points[:-1]) / 2
-    atoms = np.nextafter(points[:-1], np.inf) == points[1:]  # Bins of one value stay as they are.
+    single = np.nextafter(points[:-1], np.inf) == points[1:]  # Bins of one value stay as they are.
     return [
-        edge if atoms[i : i + 2].any() else roundest(edge, *borders[i : i + 2])
+        edge if single[i : i + 2].any() else roundest(edge, *borders[i : i + 2])
         for i, edge in enumerate(edges)
     ]

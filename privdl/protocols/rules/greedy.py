@@ -15,7 +15,7 @@ from privdl.core.expressions import Floats
 from privdl.core.work import Work
 from privdl.protocols.model import Hypothesis
 from privdl.protocols.protocol import Protocol
-from privdl.protocols.rules.checking import alike, checked_list
+from privdl.protocols.rules.checking import checked_list
 from privdl.protocols.rules.conditions import Condition
 from privdl.protocols.rules.hypotheses import all_of
 from privdl.protocols.rules.tables import Candidate, LabelTable
@@ -50,8 +50,9 @@ class DecisionList(Protocol):
         while len(rules) < self.max_rules:
             purity = float(np.interp(len(rules), [0, self.max_rules], tuning.purity))
             if rounds:
-                chosen = sorted(tables, key=lambda table: -table.promise(left, purity))[:width]
-                share = (plan.left - tuning.exit_share) * tuning.haste / (rounds - 1 + tuning.haste)
+                chosen = sorted(tables, key=lambda table: -table.potential(left, purity))[:width]
+                weight = tuning.front_loading
+                share = (plan.left - tuning.exit_share) * weight / (rounds - 1 + weight)
                 left = _recount(plan, chosen, [rule.condition for rule in rules], share)
                 rounds -= 1
                 for table in tables:
@@ -65,8 +66,8 @@ class DecisionList(Protocol):
                 left = rest
             elif not rounds or not plan.sd(Counts(), 1):
                 break
-        conditions, rates = _joined(rules, base=sizes[1] / sizes.sum())
-        return checked_list(plan, conditions, [*rates, chance(left, 0, 0.5)])
+        conditions, rates = _joined(rules, sizes[1] / sizes.sum(), tuning)
+        return checked_list(plan, conditions, [*rates, chance(left, 0, 0.5)], tuning)
 
     def _schedule(self, signal: float, columns: int) -> tuple[float, int, int]:
         """The first count's share, the number of recounts, and the columns in each."""
@@ -90,14 +91,16 @@ def _recount(
     return np.maximum(np.average(totals, axis=0, weights=weights), 0.5)
 
 
-def _joined(rules: Sequence[Candidate], base: float) -> tuple[list[Condition], list[float]]:
+def _joined(
+    rules: Sequence[Candidate], base: float, tuning: ListTuning
+) -> tuple[list[Condition], list[float]]:
     """Conditions and expected rates, with neighbours that share a column and a label made one."""
     conditions: list[Condition] = []
     rates: list[float] = []
     for rule in rules:
         rate = chance(rule.covered, 0, 0.5)
         follows = conditions and conditions[-1].axis.column == rule.condition.axis.column
-        if follows and alike(rates[-1], rate, base):
+        if follows and tuning.alike(rates[-1], rate, base):
             conditions[-1] |= rule.condition
         else:
             conditions.append(rule.condition)

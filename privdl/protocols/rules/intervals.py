@@ -1,7 +1,7 @@
 """Unions of intervals, agnostically and in one round (Theorem 16 of Balcan and others, 2012).
 
 Each site cuts the line into segments of about equal mass, and sends their borders and label
-counts. The centre finds the best union for that picture. Only the segments that hold an end of an
+counts. The centre finds the best union for those counts. Only the segments that hold an end of an
 interval can be misjudged, which with 4·intervals/error segments costs at most about `error`.
 """
 
@@ -14,11 +14,13 @@ from pydantic import Field, TypeAdapter
 
 from privdl.core.expressions import Floats
 from privdl.core.work import Work
-from privdl.errors import InputError, validating
+from privdl.errors import InputError
+from privdl.protocols.messages import read_message, with_tuning
 from privdl.protocols.model import Hypothesis
 from privdl.protocols.protocol import Protocol
 from privdl.protocols.rules.conditions import Axis, Mask, Ruler, rulers
 from privdl.protocols.rules.hypotheses import rule_list
+from privdl.protocols.rules.tuning import IntervalsTuning
 from privdl.protocols.survey import chance, class_tables
 from privdl.protocols.targets import binary_label
 from privdl.queries import Counts, Plan, Schema, SiteHalf
@@ -27,7 +29,6 @@ from privdl.queries.meter import pack, unpack
 DIGITS = 6  # Of a border, relative to the column's range.
 MAX_SEGMENTS = 20_000
 LEVELS = 255  # A count is sent as this many steps either side of 0.
-TOLL = 8  # An interval must mend this many sds of one count, or noise would add spare ones.
 _MESSAGE = TypeAdapter(tuple[str, Annotated[int, Field(ge=1, le=MAX_SEGMENTS)]])
 Ticks = NDArray[np.int64]
 
@@ -39,6 +40,7 @@ class Intervals(Protocol):
     column: str | None = None  # By default the first that holds numbers.
     intervals: int = Field(default=3, ge=1, le=100)
     error: float = Field(default=0.05, gt=0, lt=1)  # Allowed beyond that of the best union.
+    tuning: IntervalsTuning = Field(default=IntervalsTuning(), exclude=True, repr=False)
 
     def check(self, schema: Schema) -> None:
         binary_label(schema)
@@ -61,15 +63,15 @@ class Intervals(Protocol):
     def learn(self, plan: Plan) -> Hypothesis:
         column = self._column(plan.schema)
         ruler = _ruler(plan.schema, column)
-        replies = plan.run(SITE_HALF, [column, self.segments], 1.0)
-        pictures = [_decode(ruler, *reply) for reply in replies]
-        ticks = np.unique(np.concatenate([borders for borders, _ in pictures]))
+        replies = plan.run(SITE_HALF, with_tuning([column, self.segments], self.tuning), 1.0)
+        summaries = [_decode(ruler, *reply) for reply in replies]
+        ticks = np.unique(np.concatenate([borders for borders, _ in summaries]))
         counts = np.zeros((len(ticks) - 1, 2))
-        for borders, table in pictures:  # Spread each segment's rows evenly along it.
+        for borders, table in summaries:  # Spread each segment's rows evenly along it.
             for label, below in enumerate(np.pad(table, ((1, 0), (0, 0))).cumsum(axis=0).T):
                 counts[:, label] += np.diff(np.interp(ticks, borders, below))
-        toll = TOLL * plan.sd(Counts(), 1)
-        inside = best_union(counts[:, 1] - counts[:, 0], self.intervals, toll)
+        penalty = self.tuning.penalty * plan.sd(Counts(), 1)
+        inside = best_union(counts[:, 1] - counts[:, 0], self.intervals, penalty)
         union = Axis.of(plan.schema, column, ruler.at(ticks[1:-1])).among([*inside, False])
         sides = [inside, ~inside] if inside.any() else [~inside]
         chances = [chance(counts[side].sum(axis=0), sd=0, prior=0.5) for side in sides]
@@ -82,14 +84,14 @@ class Intervals(Protocol):
         return column
 
 
-def best_union(gains: Floats, intervals: int, toll: float = 0.0) -> Mask:
-    """The cells of the union of at most `intervals` runs with most gain, less `toll` a run."""
+def best_union(gains: Floats, intervals: int, penalty: float = 0.0) -> Mask:
+    """The cells of the union of at most `intervals` runs with most gain, less `penalty` a run."""
     # State s has passed s ends of intervals, so the odd states are inside one.
     totals = np.pad(gains.cumsum(), (1, 0))
     best, entries, finals = np.zeros(len(totals)), [], [0.0]
     for state in range(1, 2 * intervals + 1):
         earned = totals * (state % 2)
-        entries.append(best - earned - toll * (state % 2))
+        entries.append(best - earned - penalty * (state % 2))
         best = np.maximum.accumulate(entries[-1]) + earned
         finals.append(best[-1])
     inside, stop = np.zeros(len(gains), bool), len(gains)
@@ -101,10 +103,9 @@ def best_union(gains: Floats, intervals: int, toll: float = 0.0) -> Mask:
 
 def summarise(plan: Plan, message: Any) -> list[Any]:
     """The site half."""
-    with validating("The message for intervals"):
-        column, segments = _MESSAGE.validate_python(message)
+    (column, segments), tuning = read_message(message, _MESSAGE, IntervalsTuning)
     ruler = _ruler(plan.schema, column)
-    borders = _borders(plan, column, ruler, segments)
+    borders = _borders(plan, column, ruler, segments, tuning)
     (counts,), _ = class_tables(plan, [ruler.bins(column, borders)], plan.left)
     counts = counts[:-1]
     unit = float(f"{max(np.abs(counts).max() / LEVELS * 1.01, 1):.3g}")
@@ -112,18 +113,20 @@ def summarise(plan: Plan, message: Any) -> list[Any]:
     return [len(borders), unit, pack(numbers, _limits(ruler, len(borders)))]
 
 
-def _borders(plan: Plan, column: str, ruler: Ruler, segments: int) -> Ticks:
+def _borders(
+    plan: Plan, column: str, ruler: Ruler, segments: int, tuning: IntervalsTuning
+) -> Ticks:
     """Approximate quantiles: split heavy cells, a digit at a time, then join light ones."""
     step = 10 ** (DIGITS - 1)
     ticks = np.arange(0, ruler.ticks, step)  # Where each cell starts.
     heavy, mass = np.ones(len(ticks), bool), np.zeros(len(ticks))
     while True:
-        answer = plan.ask(Counts((ruler.bins(column, ticks[1:]),)), 0.5 / DIGITS)
+        answer = plan.ask(Counts((ruler.bins(column, ticks[1:]),)), tuning.border_share / DIGITS)
         mass[heavy] = answer.values[:-1][heavy]
         if step == 10 ** (DIGITS - 1):
             # Finer segments than the noise would add more of it than they remove in rounding.
             quota = max(mass.sum() / segments, answer.sd, 1)
-        heavy &= mass > max(quota, 4 * answer.sd)
+        heavy &= mass > max(quota, tuning.heavy * answer.sd)
         heavy[np.argsort(-mass * heavy)[segments:]] = False  # Only noise can make more heavy.
         if step == 1 or not heavy.any():
             break

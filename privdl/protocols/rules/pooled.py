@@ -49,10 +49,8 @@ class Conjunction(Protocol):
         if suits_voting(plan, axes, rows, prior, self.tuning):
             return self._learn_by_vote(plan, axes, rows, prior)
         passes = 1 + int(np.searchsorted(self.tuning.passes, signal(plan, everyone.sum())))
-        reviewing = max(
-            self.tuning.review_weight / (self.tuning.review_weight + len(axes)),
-            self.tuning.reviewing,
-        )
+        weight = self.tuning.review_weight
+        reviewing = max(weight / (weight + len(axes)), self.tuning.reviewing)
         reviews = _Reviews(plan, self._classes, self.max_conditions, everyone, self.tuning)
         for remaining in range(passes, 0, -1):
             share, rate = plan.left / remaining, reviews.inside[1] / reviews.inside.sum()
@@ -102,7 +100,10 @@ class _Reviews:
         self._base = inside[1] / inside.sum()
 
     def review(self, share: float, last: bool) -> None:
-        """Count the rows that only one kept condition shuts out, or first a waiting one."""
+        """Count the classes by the first condition that a row fails, and keep or drop each.
+
+        Rows that fail several kept conditions are left out: no one of them excludes those.
+        """
         failures = [~condition for condition in (*self.kept, *self.waiting)]
         held = tuple(failure.scalar for failure in failures[: len(self.kept)])
         where = Between(Add(held), high=1) if held else None
@@ -119,14 +120,17 @@ class _Reviews:
                 kept.append(condition)
             elif total > -self.tuning.reject:
                 pending.append((condition, seen))
-        # The rows that a refused condition shut out come back, as far as they can be seen.
+        # Rows that only a dropped condition excluded count again, if above the noise.
         back = np.array([~failure not in kept for failure in failures] + [True])
         back[:-1] &= counts[:-1].sum(axis=1) > 2 * sd
         self.inside, self.sd = counts[back].sum(axis=0).clip(min=0.5), sd
         self.kept, self.waiting = kept, dict(pending)
 
     def _evidence(self, counts: Floats, sd: float) -> Floats:
-        """In sds, how far each cell's rate is below a half, and below that of the rows after it."""
+        """Each condition's z-score: how far below a threshold the class's rate is where it fails.
+
+        The threshold is the rate in the later cells, kept between the base rate and a half.
+        """
         after = counts[::-1].cumsum(axis=0)[::-1][1:]
         bar = np.array([chance(rest, sd, 0.5) for rest in after]).clip(min(self._base, 0.5), 0.5)
         others, members = counts[:-1].T

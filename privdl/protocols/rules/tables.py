@@ -28,9 +28,9 @@ class LabelTable:
 
     def observe(self, counts: Floats, sd: float) -> None:
         """Weigh new counts against the estimate, each by its precision."""
-        trust = self.variances / (self.variances + sd**2) if sd else 1.0
-        self.counts += trust * (counts - self.counts)
-        self.variances = trust * np.full(counts.shape, sd**2)
+        weight = self.variances / (self.variances + sd**2) if sd else 1.0
+        self.counts += weight * (counts - self.counts)
+        self.variances = weight * np.full(counts.shape, sd**2)
 
     def remove(self, condition: Condition, kept: Floats) -> None:
         """Take out the rows that meet `condition`, which leaves `kept` of each class."""
@@ -47,21 +47,21 @@ class LabelTable:
         parts = self.variances / (self.variances.sum(axis=0) + 1e-9)
         self.counts += parts * (sizes - self.counts.sum(axis=0))
 
-    def promise(self, sizes: Floats, purity: float) -> float:
-        """How good a rule a new count might show."""
-        return self._search(sizes, purity, optimism=True)[1]
+    def potential(self, sizes: Floats, purity: float) -> float:
+        """The best score if gains are not discounted for noise. It picks the columns to recount."""
+        return self._search(sizes, purity, optimistic=True)[1]
 
     def best(self, sizes: Floats, purity: float) -> Candidate:
         """The rule that covers many rows with few mistakes, given the rows left in each class.
 
         Its score is divided by its error rate to the power `purity`.
         """
-        mask, score = self._search(sizes, purity, optimism=False)
+        mask, score = self._search(sizes, purity, optimistic=False)
         rows = self.counts.sum(axis=1).clip(min=0)
         mask = rounder(self.axis.edges, mask, rows, self.variances.sum(axis=1))
         return Candidate(self.axis.among(mask), score, self.counts[mask].sum(axis=0).clip(min=0))
 
-    def _search(self, sizes: Floats, purity: float, optimism: bool) -> tuple[Mask, float]:
+    def _search(self, sizes: Floats, purity: float, optimistic: bool) -> tuple[Mask, float]:
         total, rate = sizes.sum(), sizes[1] / sizes.sum()
         mask, best = np.zeros(self.axis.size, bool), -np.inf
         for order in self._orders(rate):
@@ -71,7 +71,7 @@ class LabelTable:
             excess = counts @ [-rate, 1 - rate]
             balance = rows * (1 - rows / total).clip(min=0)
             se = np.sqrt(variances @ [rate**2, (1 - rate) ** 2] + rate * (1 - rate) * balance)
-            gain = np.abs(excess) - (0 if optimism else self.tuning.caution) * se
+            gain = np.abs(excess) - (0 if optimistic else self.tuning.caution) * se
             if self.axis.labels:
                 # Sorting puts first the cells whose mistakes the noise has pushed below zero.
                 counts = self.counts[order].clip(min=0).cumsum(axis=0)
@@ -79,17 +79,15 @@ class LabelTable:
             slack = np.sqrt(np.where(excess > 0, variances[:, 0], variances[:, 1]))
             error = (wrong + slack + 1) / (rows + 2 * slack + 2)
             scores = gain / np.sqrt(balance + noise + 1) / error**purity
-            least = 1 if optimism else np.maximum(self.tuning.least * noise, 1)
+            least = 1 if optimistic else np.maximum(self.tuning.least * noise, 1)
             scores[(rows < least) | (total - rows < 1)] = -np.inf  # Such a rule divides nothing.
             if len(order) and scores.max() > best:
-                mask, best = (
-                    np.isin(np.arange(len(mask)), order[: scores.argmax() + 1]),
-                    scores.max(),
-                )
+                mask = np.isin(np.arange(len(mask)), order[: scores.argmax() + 1])
+                best = scores.max()
         return mask, float(best)
 
     def _orders(self, rate: float) -> list[NDArray[np.intp]]:
-        """Orders of cells whose beginnings are the conditions to try."""
+        """Orders of the cells. Each prefix of each order is a condition to try."""
         counts, sds = self.counts.clip(min=0), np.sqrt(self.variances.sum(axis=1))
         visible = self.counts.sum(axis=1) > self.tuning.visible * np.log(self.axis.size / 3) * sds
         visible[-1] = self.counts[-1].sum() > self.tuning.missing * sds[-1]

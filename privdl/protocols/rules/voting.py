@@ -44,7 +44,7 @@ def fixed_bits(
     )
     side = Lookup(label_cells(plan.schema), (2 * label - 1, 1 - 2 * label, 0))
     votes = plan.ask(Sum((side,), features, bound=1), plan.left)
-    # A look never suffices alone: a bit that is the same in all rows looks fixed too.
+    # The mean never suffices alone: a bit that is the same in both classes looks fixed too.
     looks = np.minimum((means[suspects] - tuning.fixed) * size / sd, 1)
     evidence = votes.values / votes.sd + tuning.look_weight * looks
     return [literals[i] for i in np.argsort(-evidence) if evidence[i] > tuning.accept_vote]

@@ -2,9 +2,9 @@
 
 from privdl.protocols.separators import average, perceptron
 from privdl.protocols.separators.average import SeparatorAverage
-from privdl.protocols.separators.perceptron import Perceptron
+from privdl.protocols.separators.perceptron import MarginPerceptron
 
-PROTOCOLS = (SeparatorAverage, Perceptron)
+PROTOCOLS = (SeparatorAverage, MarginPerceptron)
 SITE_HALVES = (average.SITE_HALF, perceptron.SITE_HALF)
 
-__all__ = ["Perceptron", "SeparatorAverage"]
+__all__ = ["MarginPerceptron", "SeparatorAverage"]

@@ -17,7 +17,7 @@ import numpy as np
 from pydantic import Field, TypeAdapter
 
 from privdl.core.work import Work
-from privdl.errors import validating
+from privdl.protocols.messages import read_message, with_tuning
 from privdl.protocols.model import Hypothesis
 from privdl.protocols.protocol import Protocol
 from privdl.protocols.separators.sphere import Packed, Sphere
@@ -36,12 +36,11 @@ class PerceptronTuning:
     least_length: float = 0.01  # Of u in η, which is unbounded where no plane separates the rows.
 
 
-TUNING = PerceptronTuning()
 Error = Annotated[float, Field(ge=0, lt=1)]
 _MESSAGE = TypeAdapter(tuple[Packed, bool, Error])
 
 
-class Perceptron(Protocol):
+class MarginPerceptron(Protocol):
     """For rows that a plane separates. Where none does, it averages the last pass's vectors."""
 
     name: ClassVar[str] = "perceptron"
@@ -50,6 +49,7 @@ class Perceptron(Protocol):
     intercept: bool = True
     # The budget is cut into this many turns a site. By default two, and 100 without noise.
     max_passes: int | None = Field(default=None, ge=1, le=10_000)
+    tuning: PerceptronTuning = Field(default=PerceptronTuning(), exclude=True, repr=False)
 
     def check(self, schema: Schema) -> None:
         binary_label(schema)
@@ -58,14 +58,14 @@ class Perceptron(Protocol):
         return Sphere(schema, self.intercept).work()
 
     def learn(self, plan: Plan) -> Hypothesis:
-        sphere = Sphere(plan.schema, self.intercept)
-        noisy_passes = min(TUNING.noisy_passes, len(plan))
-        passes = self.max_passes or (noisy_passes if plan.sd(Counts(), 1) else TUNING.exact_passes)
+        sphere, tuning = Sphere(plan.schema, self.intercept), self.tuning
+        noisy_passes = min(tuning.noisy_passes, len(plan))
+        passes = self.max_passes or (noisy_passes if plan.sd(Counts(), 1) else tuning.exact_passes)
         w, total = sphere.encode(np.zeros(sphere.size)), 0.0
         for done in range(passes):
             turns, updates, stuck = [], 0.0, False
             for site in range(len(plan)):
-                message = [w, self.intercept, self.error]
+                message = with_tuning([w, self.intercept, self.error], tuning)
                 [(w, made, finished)] = plan.run(SITE_HALF, message, 1 / passes, [site])
                 turns.append(sphere.decode(*w))
                 updates, stuck = updates + made, stuck or not finished
@@ -79,22 +79,21 @@ class Perceptron(Protocol):
 
 def take_turn(plan: Plan, message: Any) -> list[Any]:
     """The site half: the new vector, the updates made, and whether few rows now fall short."""
-    with validating("The message for a perceptron"):
-        packed, intercept, error = _MESSAGE.validate_python(message)
+    (packed, intercept, error), tuning = read_message(message, _MESSAGE, PerceptronTuning)
     sphere = Sphere(plan.schema, intercept)
     path, updates = [sphere.decode(*packed)], 0.0
-    rows = plan.ask(Counts(where=Between(binary_label(plan.schema))), TUNING.size_share).values[0]
+    rows = plan.ask(Counts(where=Between(binary_label(plan.schema))), tuning.size_share).values[0]
     noise = plan.sd(sphere.total(plan.norm), 1) * math.sqrt(sphere.size)
-    wanted = TUNING.steps_per_signal * math.sqrt(max(rows, 0) / noise) if noise else math.inf
-    for steps in range(round(np.clip(wanted, 1, TUNING.most_steps)), 0, -1):
+    wanted = tuning.steps_per_signal * math.sqrt(max(rows, 0) / noise) if noise else math.inf
+    for steps in range(round(np.clip(wanted, 1, tuning.most_steps)), 0, -1):
         w, share = path[-1], plan.left / steps
         short = Between(sphere.margin(w), high=1)
-        count = plan.ask(Counts(where=short), share * TUNING.count_share)
-        query, share = sphere.total(plan.norm, short), share * (1 - TUNING.count_share)
+        count = plan.ask(Counts(where=short), share * tuning.count_share)
+        query, share = sphere.total(plan.norm, short), share * (1 - tuning.count_share)
         if count.values[0] <= max(error * rows, 2 * count.sd):
             return [sphere.encode(w), round(updates, 1), True]
         u = plan.ask(query, share).values / count.values[0]
-        size = (2 - min(w @ u, 1)) / max(u @ u, TUNING.least_length**2)
+        size = (2 - min(w @ u, 1)) / max(u @ u, tuning.least_length**2)
         path.append(w + size * u)
         updates += size
     return [sphere.encode(np.mean(path[(len(path) + 1) // 2 :], axis=0)), round(updates, 1), False]

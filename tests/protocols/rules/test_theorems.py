@@ -10,6 +10,8 @@ from privdl import Budget, ExactSite, InputError, SimulatedSite, SiteUnavailable
 from privdl.protocols import rules
 from privdl.protocols.rules import consistent
 from privdl.protocols.rules.intervals import best_union
+from privdl.protocols.rules.tuning import ClosureTuning, ConsistentTuning, IntervalsTuning
+from privdl.protocols.separators.perceptron import MarginPerceptron, PerceptronTuning
 
 SWEEP = [(10, 1), (10, 8), (120, 3)]
 
@@ -87,9 +89,9 @@ def test_a_consistent_list_finds_thresholds_and_survives_noise(frame, schema):
     assert data.error(rules.ConsistentDecisionList().fit(noisy(data), 1)) < 0.02
 
 
-def test_a_round_that_noise_spoils_neither_ends_the_list_nor_adds_an_empty_rule(monkeypatch):
-    monkeypatch.setattr(consistent, "FALSE_ALARM", 0.3)
-    data, protocol = planted.decision_list(20_000, 6, 3), rules.ConsistentDecisionList()
+def test_a_round_that_noise_spoils_neither_ends_the_list_nor_adds_an_empty_rule():
+    data = planted.decision_list(20_000, 6, 3)
+    protocol = rules.ConsistentDecisionList(tuning=ConsistentTuning(false_alarm=0.3))
     for seed in range(6):
         model = protocol.fit(SimulatedSite(data.train, data.schema, Budget(1), seed=seed), 1)
         assert data.error(model) == 0 and "missing" not in model.hypothesis.text
@@ -131,3 +133,22 @@ def test_a_protocol_for_numbers_refuses_bits_before_any_charge(protocol):
     with pytest.raises(InputError, match="numbers"):
         protocol.fit(site, 1)
     assert site.ledger.spent() == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "tuning"),
+    [
+        (rules.Box, ClosureTuning(first_share=0.95)),
+        (rules.ConsistentDecisionList, ConsistentTuning(false_alarm=0.99)),
+        (rules.Intervals, IntervalsTuning(border_share=0.1)),
+        (MarginPerceptron, PerceptronTuning(count_share=0.6)),
+    ],
+)
+def test_constants_that_are_passed_in_reach_the_sites(kind, tuning):
+    data = planted.box(4000, dimensions=2)
+
+    def learned(**settings):
+        site = SimulatedSite(data.train, data.schema, Budget(1), seed=0)
+        return kind(**settings).fit(site, 1).hypothesis
+
+    assert learned() == learned(tuning=type(tuning)()) != learned(tuning=tuning)
