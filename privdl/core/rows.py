@@ -17,6 +17,10 @@ PERSON = ""  # The column of hashed person ids. No schema can name it, so no que
 BLOCK_ROWS = 1 << 15  # A few columns of this length stay in the processor's cache.
 PADDING_ROWS = 1024  # For each row that one person may have.
 
+# Once glibc has freed an array this large, it keeps smaller ones for reuse (see mallopt(3)).
+# Otherwise each block's temporaries go back to the system, and a sum takes a third longer.
+np.empty(1 << 24, np.uint8)
+
 
 class RowFilter(Protocol):
     def values(self, rows: "Rows") -> Floats: ...
