@@ -107,6 +107,8 @@ def evaluate(
         Filters that choose among those rows.
     bins : int, default 20
         Of the predicted probability. Accuracy, AUC and calibration come from counts in them.
+        Each prediction counts as its bin's centre, which can move `calibration_error` by up to
+        0.8 / `bins`.
     epsilon, delta, share, shared, analyst, purpose, resume
         As for `privdl.count`.
 

@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect
 from privdl.errors import InputError
 from privdl.remote import wire
 from privdl.remote.limits import BYTES_PER_REQUEST, LONG_BODY_BYTES, Limits, RateLimit
-from privdl.remote.service import CALLS, Call, Service, log, refusal
+from privdl.remote.service import CALLS, Endpoint, Service, log, refusal
 from privdl.remote.threads import Stopping, in_thread
 from privdl.remote.tokens import Holder, Tokens
 
@@ -52,7 +52,7 @@ class Gate:
 
         return endpoint
 
-    def answering(self, call: Call) -> Handler:
+    def answering(self, call: Endpoint) -> Handler:
         async def handler(request: Request, holder: Holder) -> Response:
             if holder.role not in call.roles:
                 raise Refused(403, "token", "An auditor's token can fetch only the status.")
@@ -65,7 +65,7 @@ class Gate:
 
         return handler
 
-    async def _in_turn(self, call: Call, request: Request, holder: Holder) -> bytes:
+    async def _in_turn(self, call: Endpoint, request: Request, holder: Holder) -> bytes:
         _check_rate(self._service.stored[holder.name], "The site's limit `daily_bytes` is reached.")
         async with self._at_once[holder.name]:
             with ExitStack() as held:
@@ -187,7 +187,7 @@ async def _body(request: Request, limits: Limits) -> bytes:
     return bytes(body)
 
 
-def _verb(call: Call) -> str:
+def _verb(call: Endpoint) -> str:
     return "POST" if call.takes else "GET"
 
 

@@ -172,7 +172,7 @@ def _watch(site: Site) -> None:
 
 
 @dataclass(frozen=True)
-class Call:
+class Endpoint:
     method: Callable[[Service, Holder, Any], Strict]
     takes: type[Strict] | None
     gives: type[Strict]
@@ -195,19 +195,19 @@ class Call:
 
 
 CALLS = {
-    "status": Call(Service.status, None, Status, ("analyst", "auditor")),
-    "site": Call(Service.describe, None, wire.Description),
-    "receipt": Call(Service.receipt, None, wire.Receipt),
-    "quote": Call(Service.quote, wire.Terms, Grant),
-    "reserve": Call(Service.reserve, wire.Terms, Grant),
-    "cancel": Call(Service.cancel, wire.OnePlan, wire.Receipt),
-    "finish": Call(Service.finish, wire.OnePlan, wire.Receipt),
-    "plans": Call(Service.plans, wire.ListPlans, wire.Plans),
-    "ask": Call(Service.ask, wire.Ask, wire.AskReply, queued=True),
-    "membership": Call(Service.membership, None, wire.InRoster),
-    "draw": Call(Service.draw, wire.DrawRequest, wire.Drawn, queued=True),
-    "mask": Call(Service.mask, wire.Mask, wire.Masked),
-    "run": Call(Service.run, wire.Run, wire.Replied, queued=True),
+    "status": Endpoint(Service.status, None, Status, ("analyst", "auditor")),
+    "site": Endpoint(Service.describe, None, wire.Description),
+    "receipt": Endpoint(Service.receipt, None, wire.Receipt),
+    "quote": Endpoint(Service.quote, wire.Terms, Grant),
+    "reserve": Endpoint(Service.reserve, wire.Terms, Grant),
+    "cancel": Endpoint(Service.cancel, wire.OnePlan, wire.Receipt),
+    "finish": Endpoint(Service.finish, wire.OnePlan, wire.Receipt),
+    "plans": Endpoint(Service.plans, wire.ListPlans, wire.Plans),
+    "ask": Endpoint(Service.ask, wire.Ask, wire.AskReply, queued=True),
+    "membership": Endpoint(Service.membership, None, wire.InRoster),
+    "draw": Endpoint(Service.draw, wire.DrawRequest, wire.Drawn, queued=True),
+    "mask": Endpoint(Service.mask, wire.Mask, wire.Masked),
+    "run": Endpoint(Service.run, wire.Run, wire.Replied, queued=True),
 }
 
 

@@ -108,3 +108,18 @@ def test_shared_noise_states_both_guarantees_before_and_after_spending(files, ru
     assert run(f"{fit} --dry-run")["shared"] == run(fit)["guarantee"]["shared"]
     run("site leave c")
     assert both in run("study status study.json")
+
+
+def test_a_person_column_makes_each_person_a_local_entity(files, run):
+    facts = run(INIT.format("a") + " --privacy Local --person ward --json")
+    assert (facts["notion"], facts["entity"]) == ("local", "person")
+
+
+def test_a_dry_run_forecasts_intervals_for_the_epsilon_given(site, run):
+    before, dry = (
+        site.receipt(),
+        "train a --formula ill~sex --dry-run --rows 2000 --rate 0.3 --json",
+    )
+    wide, narrow = (run(f"{dry} --epsilon {e}")["forecast"]["terms"][1] for e in (0.3, 5))
+    assert wide["half_width"] > narrow["half_width"] > 0.9 * narrow["without_noise"]
+    assert site.receipt() == before

@@ -49,3 +49,14 @@ def test_sharing_keeps_accuracy_as_the_sites_grow(frame, schema):
 def test_what_cannot_be_compared_is_refused(frame, schema, terms, cause):
     with pytest.raises(InputError, match=cause):
         compare(frame, schema, frame, epsilons=[1], **terms)
+
+
+@pytest.mark.filterwarnings("ignore:This buys mostly noise")
+@pytest.mark.parametrize("sites", [None, 50])
+def test_local_entities_are_the_rows_unless_sites_are_given(frame, schema, sites):
+    rows, protocols = frame[:600], ["conjunction", "sampled-boosting"]
+    terms = {"privacy": "local", "sites": sites, "runs": 1}
+    found = compare(rows, schema, rows, protocols=protocols, epsilons=[8], **terms)
+    assert found.site_counts == [sites or 600]
+    auc = {result.protocol: result.mean for result in found.results if result.metric == "auc"}
+    assert auc["sampled-boosting"] > auc["constant"] + 0.1
