@@ -91,11 +91,11 @@ def simulate(
         for table in tables
     ]
     if colluders is not None:
-        _share_noise(sites, colluders)
+        share_noise(sites, colluders)
     return sites
 
 
-def _share_noise(sites: Sequence[SimulatedSite], colluders: int) -> None:
+def share_noise(sites: Sequence[SimulatedSite], colluders: int) -> None:
     """Put simulated sites in one roster, as `Site.join` would real ones."""
     for site in sites:
         site._masking_key = _Unmasked()
