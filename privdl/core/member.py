@@ -58,6 +58,7 @@ class SharingCurator(Curator, SharingOracle):
         return shared_noise(full, parts)
 
     def draw(self, grant: Grant, step: str, query: Query, share: float, sharing: Sharing) -> str:
+        self._track()
         # A fingerprint fixes a roster's terms, and the ledger checks that it is still in force.
         if (membership := self._last_membership) is None or membership.roster != sharing.roster:
             membership = self._last_membership = self.membership()
@@ -109,10 +110,14 @@ class SharingCurator(Curator, SharingOracle):
             masks[:-1] += noisy
             return base64.b64encode(masks.astype("<u8").tobytes()).decode()
 
-        if not self._tracked:  # On a new machine this starts a head record, and voids old draws.
+        self._track()
+        return draws.mask(self.ledger, grant, step, nonces, compute)
+
+    def _track(self) -> None:
+        """With no head record this may be a copy, so void the draws that another process made."""
+        if not self._tracked:
             self.ledger.guard.track()
             self._tracked = True
-        return draws.mask(self.ledger, grant, step, nonces, compute)
 
     @abstractmethod
     def _key(self) -> MaskingKey: ...

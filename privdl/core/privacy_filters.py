@@ -1,4 +1,9 @@
-"""Whether a budget admits one more plan. Every filter here holds against an adaptive analyst."""
+"""Whether a budget admits one more plan. Every filter here holds against an adaptive analyst.
+
+The proofs take plans one after another. A filter that is valid so stays valid when the plans' steps
+are interleaved (Haney and others, 2023, "Concurrent composition for interactive differential
+privacy with adaptive privacy-loss parameters").
+"""
 
 import math
 from abc import ABC, abstractmethod

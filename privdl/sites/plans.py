@@ -8,7 +8,6 @@ from privdl.core.ledger import CoreLedger, records, studies
 from privdl.core.ledger.entries import (
     VERSION,
     WHOLE,
-    Answered,
     Loaded,
     Released,
     Reserved,
@@ -79,8 +78,11 @@ def any_could_draw(db: Connection) -> bool:
 def _needs_rows(db: Connection, plan: str) -> bool:
     """A plan that has used all its shares is replayed from its stored answers alone."""
     last = records.newest(db, Released, _STEPS, plan)
-    spent = last and last.used > WHOLE * (1 - SLACK)
-    return not (spent and records.step(db, Answered, plan, last.step))
+    if not last or last.used <= WHOLE * (1 - SLACK):
+        return True
+    # Any of its steps may have been charged and then interrupted, and would be drawn on a repeat.
+    waiting = "SELECT sum(kind = 'released') > sum(kind = 'answered') FROM entries WHERE plan = ?"
+    return bool(db.execute(waiting, (plan,)).fetchone()[0])
 
 
 def _unfinished(db: Connection, where: str, key: str) -> list[tuple[str]]:

@@ -3,6 +3,7 @@
 import base64
 import itertools
 import random
+import shutil
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -183,6 +184,22 @@ def test_a_random_relay_gets_only_whole_totals(members, drawn, monkeypatch, unbo
     monkeypatch.setattr(member, "context", weakened)
     found = breaches(members(4), drawn, monkeypatch, seed=0)
     assert breach in found if breach else not found
+
+
+@pytest.mark.filterwarnings("ignore:This roster allows")
+def test_a_copy_cannot_mask_a_draw_where_no_record_can_be_kept(
+    members, frame, schema, tmp_path, monkeypatch
+):
+    (tmp_path / "blocked").touch()
+    monkeypatch.setenv("PRIVDL_STATE_DIR", str(tmp_path / "blocked"))
+    site = privdl.Site.create(tmp_path / "-", frame[:9], schema, privdl.Budget(1))
+    roster = privdl.roster([site.key(), members()[0].key()], 0)
+    site.join(roster, roster.fingerprint)
+    nonce = draw(site, participants=(0, 1))
+    copy = privdl.Site.open(shutil.copytree(site.address, tmp_path / "copy"))
+    assert mask(site, [nonce, "0" * 32])
+    with pytest.raises(InputError, match="has no draw"):
+        mask(copy, [nonce, "1" * 32])
 
 
 def test_a_nonce_outlives_neither_a_restore_nor_a_join(members, frame, monkeypatch):

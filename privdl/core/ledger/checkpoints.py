@@ -29,7 +29,8 @@ class Checkpoint:
     head: str
     totals: Totals
     # The short hashes of some of its entries, which show how far another copy agrees with it.
-    charges: dict[int, tuple[str, str]] = field(default_factory=dict)  # Before and of the nth.
+    # `charges` maps n to those of the entry before the nth change of totals, and of that change.
+    charges: dict[int, tuple[str, str]] = field(default_factory=dict)
     answers: tuple[str, ...] = ()
     plans: tuple[PlanStatus, ...] = ()  # The latest, so that their analysts learn of their loss.
 

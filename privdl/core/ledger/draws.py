@@ -4,7 +4,7 @@ A draw has too little noise to leave the site, so it is kept apart from the answ
 replays. It becomes an answer once, masked, in the transaction that erases it.
 
 A copy of the ledger could mask the same draw again, for another total. So a draw is void once its
-ledger is recovered, turns up where no head record knows it, or joins a roster.
+ledger is recovered, joins a roster, or is opened where no head record knows it.
 """
 
 import json
@@ -21,6 +21,7 @@ from privdl.core.roster import Roster, SharedStep, digest
 from privdl.errors import InputError, LedgerError, PlanLost
 from privdl_mechanisms import Mechanism
 
+# Draws from before this entry are void.
 _ERA = "(SELECT max(seq) FROM entries WHERE kind IN ('joined', 'recovered', 'tracked'))"
 _LAST_TERMS = "seq = (SELECT max(seq) FROM entries WHERE kind IN ('joined', 'recovered'))"
 _WAITING = f"SELECT nonce, query, vector FROM draws WHERE plan = ? AND step = ? AND era = {_ERA}"
@@ -54,9 +55,7 @@ def draw(
     A repeat gets the same nonce, free. `charge` is what the noise was sized for.
     """
     with ledger.transaction(write=True) as db:
-        reserved = records.reserved(db, grant.plan, grant.analyst)
-        if charge != reserved.charge:
-            raise InputError(f"Plan {grant.plan!r} changed while this step was asked.")
+        reserved = records.reserved(db, grant.plan, grant.analyst, charge)
         _roster_of(db, shared)
         entry = steps.charged(db, reserved, step, query, data, mechanism, shared=shared)
         if nonce := _nonce(db, entry):

@@ -27,7 +27,10 @@ class Guard:
         return transaction(self._storage, write=False)
 
     def spending(self, *, write: bool, advance: bool = True) -> AbstractContextManager[Connection]:
-        """A transaction on a ledger that may spend. Only with `advance` may an answer follow it."""
+        """A transaction on a ledger that may spend.
+
+        Without `advance` the head record is left behind, so no answer may leave after it.
+        """
         return transaction(self._storage, write=write)
 
     def checkpoint(self) -> Checkpoint:
@@ -73,7 +76,10 @@ class FileGuard(Guard):
             head = None if record.checkpoint else records.head(db)
             yield db
             if head and records.head(db) != head:
-                self._note_start(db, record)
+                # This tells auditors that an earlier restore might have gone unnoticed.
+                last, kept = records.newest(db, Tracked, "kind = 'tracked'"), record.db is not None
+                if kept or not last or last.kept:
+                    records.append(db, Tracked(kept=kept))
 
     def checkpoint(self) -> Checkpoint:
         seen = self._seen
@@ -103,8 +109,8 @@ class FileGuard(Guard):
         with self._checked(write=True) as (db, record):
             if record.checkpoint:
                 return None
-            self._note_start(db, record)
-            return Tracked(kept=record.db is not None)
+            records.append(db, entry := Tracked(kept=record.db is not None))
+            return entry
 
     def recover(self, *, write: bool, always: bool = False) -> Recovered | None:
         seen = self._seen
@@ -133,7 +139,9 @@ class FileGuard(Guard):
                     raise self.stopped()
                 head = records.head(db)
                 yield db, record
-                if not (write and (advance if record.checkpoint else records.head(db) != head)):
+                # A missing record is started by the first new entry.
+                must_save = advance if record.checkpoint else records.head(db) != head
+                if not (write and must_save):
                     return
                 record.save(db, here := self._here(db, record.checkpoint, seen))
         except SiteStopped:
@@ -165,12 +173,6 @@ class FileGuard(Guard):
     def _remember(self, checkpoint: Checkpoint) -> None:
         self._seen = max(self._seen, checkpoint, key=lambda each: each.rank)
 
-    def _note_start(self, db: Connection, record: HeadRecord) -> None:
-        """Tell auditors that a restore before this point might have gone unnoticed."""
-        last, kept = records.newest(db, Tracked, "kind = 'tracked'"), record.db is not None
-        if kept or not last or last.kept:
-            records.append(db, Tracked(kept=kept))
-
 
 def _lacking(db: Connection, record: HeadRecord, seen: Checkpoint) -> list[Checkpoint]:
     kept = db.execute("SELECT body FROM receipts") if records.version(db) == VERSION else ()
@@ -180,5 +182,5 @@ def _lacking(db: Connection, record: HeadRecord, seen: Checkpoint) -> list[Check
         for each in witnesses
         if each
         and each.is_lacking(db)
-        and (each is record.checkpoint or not record.passed(each.head))
+        and (each is record.checkpoint or not record.covers(each.head))
     ]

@@ -39,7 +39,7 @@ class HeadRecord:
         new = ledger.execute("SELECT substr(hash, 1, ?) FROM entries WHERE seq > ?", (SHORT, known))
         self.db.executemany("INSERT OR IGNORE INTO passed VALUES (?)", new)
 
-    def passed(self, digest: str) -> bool:
+    def covers(self, digest: str) -> bool:
         """Whether its totals cover the entry with this hash, in whichever copy that was written."""
         query = "SELECT 1 FROM passed WHERE hash = ?", (digest[:SHORT],)
         return bool(self.db and self.checkpoint and self.db.execute(*query).fetchone())

@@ -145,13 +145,11 @@ class CoreLedger:
         """Commit a step's charge, compute its answer, store it, and return what is stored.
 
         A repeat of the same request gets the stored answer free. `charge` is what the noise was
-        sized for, in case the plan has since been cancelled and reserved anew.
+        sized for.
         """
         # Nothing leaves before the second transaction, so only that need advance the head record.
         with self.guard.spending(write=True, advance=False) as db:
-            reserved = records.reserved(db, plan, analyst)
-            if charge not in (None, reserved.charge):
-                raise InputError(f"Plan {plan!r} changed while this step was asked.")
+            reserved = records.reserved(db, plan, analyst, charge)
             changes, answer = db.total_changes, None
             entry = steps.charged(db, reserved, step, query, data, mechanism)
             if db.total_changes == changes:  # The step was charged before.

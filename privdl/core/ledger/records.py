@@ -13,7 +13,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 
-from privdl.core.budget import Budget
+from privdl.core.budget import Budget, Charge
 from privdl.core.ledger.entries import (
     ENTRY,
     NOTHING,
@@ -170,9 +170,12 @@ def reservation(db: Connection, plan: str, analyst: str) -> Reserved | None:
     return found
 
 
-def reserved(db: Connection, plan: str, analyst: str) -> Reserved:
+def reserved(db: Connection, plan: str, analyst: str, charge: Charge | None = None) -> Reserved:
+    """`charge` is what noise was sized for. The plan may since have been reserved anew for less."""
     if (found := reservation(db, plan, analyst)) is None:
         raise InputError(f"No plan {plan!r} is reserved.")
+    if charge not in (None, found.charge):
+        raise InputError(f"Plan {plan!r} changed while this step was asked.")
     return found
 
 

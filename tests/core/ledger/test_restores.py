@@ -100,6 +100,18 @@ def test_a_backup_from_the_middle_of_a_sum_cannot_draw_it_again(make, tmp_path, 
     refused(Site.open(tmp_path / "old"))
 
 
+def test_recovery_closes_a_used_up_plan_that_has_an_unanswered_step(make, monkeypatch):
+    site = make()
+    ((_, grant),) = PlanRequest.of(site, 1).reserve().members
+    with monkeypatch.context() as crashing, pytest.raises(ZeroDivisionError):
+        crashing.setattr(site, "_turns", lambda plan: 1 / 0)
+        site.ask(grant, "0", Counts(), 0.9)
+    site.ask(grant, "1", Counts(), 0.1 - 1e-12)
+    site.recover()  # As after a rollback that nothing noticed: step 0 may have been answered.
+    with pytest.raises(PlanLost):
+        site.ask(grant, "0", Counts(), 0.9)
+
+
 def test_a_crash_that_leaves_the_record_behind_stops_nothing(make, state, tmp_path):
     spend(site := make(), 0.1)
     shutil.copytree(state, tmp_path / "behind")
