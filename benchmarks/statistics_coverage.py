@@ -1,9 +1,10 @@
 """How often intervals cover on awkward columns, and how often `difference` rejects a true null.
 
-python benchmarks/statistics_coverage.py describe|difference [--runs 100] [--privacy ...]
+python benchmarks/statistics_coverage.py describe|difference|outliers|skewed [--runs 100]
 """
 
 import argparse
+import itertools
 import warnings
 
 import numpy as np
@@ -95,8 +96,47 @@ def rejected(rows, site, epsilon, delta):
         yield measure, found.p_value < 0.05
 
 
+def outliers(runs):
+    """How often `difference` covers when one group has outliers, and its power without any."""
+    rng, lines = np.random.default_rng(0), {}
+    # The range's top, the outliers' value and their expected number. Other rows are N(50, 10²).
+    cases = [(top, 0, 0) for top in (100, 300, 1000, 1e5)]
+    cases += [
+        (top, at, k) for top, at in ((300, 200), (1000, 600), (1000, 999)) for k in (3, 6, 12)
+    ]
+    for (top, at, expected), size in itertools.product(cases, (500, 2000)):
+        schema = privdl.Schema.of({"x": {"range": (0, top)}, "arm": {"categories": [0, 1]}})
+        arm, shift = np.arange(2 * size) % 2, 0 if expected else 55 / size**0.5
+        hits = []
+        for _ in range(runs):
+            x = rng.normal(50 + shift * arm, 10)
+            x[rng.random(2 * size) < arm * expected / size] = at
+            site = privdl.SimulatedSite({"x": x, "arm": arm}, schema, privdl.Budget(1), seed=rng)
+            low, high = privdl.difference(site, "x", by="arm", epsilon=1).interval()
+            hits.append(low <= expected / size * (at - 50) <= high if expected else low > 0)
+        kind = f"coverage, {expected:2} outliers" if expected else "power (Welch's is 0.97)"
+        lines[kind, top, at, size] = np.mean(hits)
+    print(pd.Series(lines).unstack().round(2), pd.Series(lines).groupby(level=0).mean(), sep="\n")
+
+
+def skewed(runs):
+    """The median of `std` over the true sd, and of its interval's width over that."""
+    rng, lines = np.random.default_rng(0), {}
+    for (shape, (ends, draw)), size in itertools.product(SHAPES.items(), (1000, 5000)):
+        schema, found = privdl.Schema.of({"x": {"range": ends}}), []
+        for _ in range(runs):
+            x = draw(rng, size).clip(*ends)
+            site = privdl.SimulatedSite({"x": x}, schema, privdl.Budget(1), seed=rng)
+            sd = privdl.std(site, "x", epsilon=1)
+            found.append(np.array([sd.value, np.ptp(sd.interval())]) / np.nanstd(x, ddof=1))
+        lines[shape, size] = np.median(found, axis=0)
+    print(pd.DataFrame(lines, ["sd", "width"]).T.unstack().round(2))
+
+
 def main(what, runs, privacy):
     warnings.simplefilter("ignore", UserWarning)
+    if what in ("outliers", "skewed"):
+        return outliers(runs) if what == "outliers" else skewed(runs)
     lines = []
     for case, *trial in sites(runs, privacy):
         try:
@@ -113,7 +153,7 @@ def main(what, runs, privacy):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["describe", "difference"])
+    parser.add_argument("what", choices=["describe", "difference", "outliers", "skewed"])
     parser.add_argument("--runs", type=int, default=100, help="For each shape and setting.")
     parser.add_argument("--privacy", choices=PRIVACY, default="example")
     main(**vars(parser.parse_args()))

@@ -7,7 +7,7 @@ import pytest
 
 import privdl
 from privdl import Budget, ExactSite, InputError, Schema, SimulatedSite
-from privdl.protocols.statistics import figures, moments
+from privdl.protocols.statistics import figures, tails
 
 SCHEMA = Schema.of(
     {
@@ -153,7 +153,9 @@ def test_intervals_allow_for_outliers_that_the_noise_hides(monkeypatch):
     assert coverage(found).min() >= 0.88
     assert sum(mean.swamped for mean, _ in found) < 15  # Only where the outliers show.
     assert any("/+" in sd.texts().margin for _, sd in found)
-    monkeypatch.setattr(moments, "_HORIZON", 2)
+    monkeypatch.setattr(tails, "_HORIZON", 2)
+    monkeypatch.setattr(tails, "CLEAR", 99)
+
     assert coverage(tables(10)).max() < 0.5
 
 

@@ -105,3 +105,18 @@ def test_a_difference_of_long_tailed_means_is_covered(monkeypatch):
     assert np.mean([each.low < truth < each.high for each in found]) >= 0.88
     monkeypatch.setattr(ClippedMoments, "_lost", lambda *_, **__: np.zeros((2, 2, 2)))
     assert np.mean([each.low < truth < each.high for each in found]) < 0.8
+
+
+def test_outliers_in_one_group_are_covered_and_clean_groups_keep_their_power():
+    """Seeded. At the true 95% and 80%, other seeds would raise about 1 false alarm in 100."""
+    schema = privdl.Schema.of({"x": {"range": [0, 100]}, "arm": {"categories": [0, 1]}})
+    rng, arm = np.random.default_rng(0), np.arange(4000) % 2
+
+    def trials(shift, outlying):
+        for _ in range(30):
+            x = np.where(rng.random(4000) < outlying * arm, 60, rng.normal(5 + shift * arm))
+            site = privdl.SimulatedSite({"x": x, "arm": arm}, schema, privdl.Budget(1), seed=rng)
+            yield privdl.difference(site, "x", by="arm", epsilon=1).interval()
+
+    assert sum(low < 0.004 * 55 < high for low, high in trials(0, 0.004)) >= 25
+    assert sum(low > 0 for low, _ in trials(0.15, 0)) >= 18

@@ -23,7 +23,6 @@ from privdl.queries import (
     Categories,
     Cells,
     Column,
-    Counts,
     Cross,
     FirstMatch,
     Plan,
@@ -73,7 +72,7 @@ class Groups:
         return cls(cells, {name: [*axes[name][1], None] for name in names}, identities)
 
     def ask(self, plan: Plan, query: Query, share: float) -> Answer:
-        """The totals of `Counts` whose cells start with these, or of a `Sum` over these cells.
+        """The totals of a query whose cells are these, or are `crossed` with them.
 
         By site, each group is read from its own site's answer, without the other sites' noise.
         """
@@ -81,9 +80,7 @@ class Groups:
             return plan.ask(query, share)
         answers, axis = plan.ask_each(query, share), list(self.labels).index(SITE)
         owners = np.array([self.sites.get(key[axis], "") for key in self.keys])
-        if isinstance(query, Counts):
-            owners = np.concatenate([owners.repeat(n // len(owners)) for n in answers[0].widths])
-        owners = np.resize(owners, len(answers[0].values))
+        owners = np.concatenate([owners.repeat(n // len(owners)) for n in answers[0].widths])
         values = np.zeros(len(owners))
         for (site, _), answer in zip(plan.members, answers, strict=True):
             values += np.where(owners == site.identity, answer.values, 0)

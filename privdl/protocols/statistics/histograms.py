@@ -237,11 +237,16 @@ def most_edges(columns: int, groups: Groups) -> int:
 def _tail_cuts(outline: Outline, body: Floats) -> Floats:
     centre = outline.quantiles([0.5])[0]
     cuts: list[float] = []
-    for inner, outer in zip((body.min(), body.max()), outline.quantiles([0, 1]), strict=True):
+    ends = zip((body.min(), body.max()), outline.quantiles([0, 1]), outline.range, strict=True)
+    for inner, outer, end in ends:
         far = abs(outer - centre) + outline.step + outline.resolution
         near = abs(inner - centre) if abs(inner - centre) > far / 1e4 else far / 16
         count = int(np.clip(np.ceil(np.log(far / near) / np.log(_TAIL_RATIO)), 1, 10))
         distances = np.append(np.geomspace(near, far, count + 1)[1:], 2 * far)
+        if outline.spread_out.sum() < 0.3 * outline.rows:
+            # Little but one common value was seen. The other rows may be anywhere in the range.
+            ladder = abs(end - centre) / 4.0 ** np.arange(1, 4)
+            distances = np.append(distances, ladder[ladder > 8 * far])
         cuts += [*(centre + (1 if cuts else -1) * distances)]
     return np.array(cuts)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from privdl.core.answers import Noise, deviation
 from privdl.core.expressions import Floats
 from privdl.core.schema import Date, Numeric
 from privdl.protocols.binning import enough
@@ -25,6 +26,7 @@ from privdl.queries import (
     Plan,
     Scalar,
 )
+from privdl.queries.margins import reach
 
 CLEAR = 3.5  # A count of so many sds of noise is not that of an empty cell.
 STEPS = (0.01, 0.1, 1.0)
@@ -78,11 +80,15 @@ class Outline:
         inside = (cuts >= ends[0]) & (cuts <= ends[1])
         return np.append(cuts[~inside], ends) if inside.any() else cuts
 
-    def seen(self, edges: Floats, counts: Floats, sd: float) -> "Outline":
+    def seen(self, edges: Floats, counts: Floats, noises: Sequence[Noise]) -> "Outline":
         """The outline that noisy counts show: the clear cells, and a little beside them."""
+        sd = deviation(noises)
         if not (clear := counts > max(CLEAR * sd, 0.5)).any():
             return self
         points = np.array([self.points[0], *edges, self.points[-1]])
+        # Among so many cells, Laplace noise often makes one clear. Far out, it would spoil an sd.
+        alone = np.convolve(clear, [1, 1, 0, 1, 1])[2:-2] == 0
+        clear &= ~alone | (counts > min(reach(noises, 0.9995) * sd, 0.1 * counts[clear].sum()))
         beside = np.convolve(clear, [1, 1, 1])[1:-1] > 0
         masses = np.where(beside, counts.clip(min=sd / 2), 0)
         # Within a cell, keep the shape that is known. It matters in the wide cells at the ends.
@@ -109,7 +115,7 @@ class Outline:
         return (np.ceil(cuts / self.step) - 0.5) * self.step if self.step else cuts
 
     @property
-    def _spread_out(self) -> Floats:
+    def spread_out(self) -> Floats:
         """The rows in each cell that could hold more than one value."""
         wide = np.diff(self.points) > 1.5 * max(self.step, self.resolution)
         return np.diff(self.below) * wide * self.rows
@@ -128,7 +134,7 @@ def locate(plan: Plan, columns: Sequence[str], rows: float, share: float) -> lis
     for i, outline in enumerate(outlines):
         floor = plan.left - spare
         for _ in range(_ZOOMS):
-            fullest, most = outline._spread_out.max(), (plan.left - floor) / 2
+            fullest, most = outline.spread_out.max(), (plan.left - floor) / 2
             if fullest <= 0.6 * outline.rows or _sd(plan, [outline], most) > fullest / 12:
                 break
             cuts = outline.edges(np.append(outline.equal_parts(16), outline.quantiles([0, 1])))
@@ -161,7 +167,7 @@ def _look(
     query = Counts(tuple(map(Outline.bins, outlines, edges)))
     answer = plan.ask(query, enough(plan, query, sd, most))
     return [
-        outline.seen(cuts, counts[:-1], answer.sd)
+        outline.seen(cuts, counts[:-1], answer.noises)
         for outline, cuts, counts in zip(outlines, edges, answer.parts(), strict=True)
     ]
 
@@ -177,7 +183,7 @@ def _find_steps(plan: Plan, outlines: list[Outline], most: float) -> list[Outlin
             for i, steps in tried.items()
         )
     )
-    telling = {i: float(outlines[i]._spread_out.sum()) for i in tried}  # Zeros fit every step.
+    telling = {i: float(outlines[i].spread_out.sum()) for i in tried}  # Zeros fit every step.
     answer = plan.ask(query, enough(plan, query, min(telling.values()) / 20, most))
     found = list(outlines)
     for (i, steps), counts in zip(tried.items(), answer.parts(), strict=True):

@@ -8,17 +8,10 @@ from privdl.core.answers import deviation
 from privdl.core.expressions import Floats
 from privdl.protocols.statistics.grouping import Groups
 from privdl.protocols.statistics.histograms import Distribution, Members
-from privdl.protocols.statistics.locating import CLEAR
 from privdl.protocols.statistics.results import Ends
 from privdl.protocols.statistics.scalars import scaled
+from privdl.protocols.statistics.tails import Tail
 from privdl.queries import Add, Clip, Column, Constant, Multiply, Noise, OneHot, Plan, Scalar, Sum
-
-_MARGIN = 1.25  # Values are clipped at so many times the distance out to which rows were seen.
-# Outliers show once their count is so many sds of noise above 0. Until then they are taken to lie
-# at most `_HORIZON` times as far out as rows were seen: about 100 sds, for a normal column.
-_SHOWING, _HORIZON = 2.5, 25
-# They can only be missed on one side, so 95% takes this part of a two-sided multiple.
-_ONE_SIDED = 0.8
 
 # With t the clipped value scaled to [−1, 1], a row adds these polynomials in (1, t, t²).
 # Under L1 they are Bernstein's, which add up to 1. Under L2 they are Chebyshev's, which have the
@@ -27,73 +20,6 @@ _BASES = {
     1: np.array([[1, -2, 1], [2, 0, -2], [1, 2, 1]]) / 4,
     2: np.array([[0, 0.8, 0], [-0.6, 0, 1.2]]),
 }
-
-
-@dataclass(frozen=True)
-class Tail:
-    """One side of a column: where it is clipped, and what that may hide.
-
-    No private count can rule out a few rows far away. Intervals allow for as many as the noise
-    could hide, either in a tail that thins out or as outliers that sit alone. Both methods give the
-    most that clipping then takes from the mean distance, and from its mean square.
-    """
-
-    clip: float
-    seen: float = 0.0  # How far from the median rows were seen,
-    far: float = 0.0  # and how far the range goes.
-    beyond: Floats | None = None  # Each group's noisy count of rows past `seen`.
-    sd: float = 0.0  # Of one cell of that count.
-    skew: float = 1.0  # The quartile's distance from the median, over that on the other side.
-    outermost: Floats | None = None  # Each group's noisy count in the cell that ends the range.
-
-    def outlying(self, members: Members, rows: Floats, multiple: float, hidden: bool) -> Floats:
-        """For all that the outermost cell may hold. Unless `hidden`, only where outliers show."""
-        if self.outermost is None:
-            return np.zeros((2, len(rows)))
-        count, sd = members @ self.outermost, self.sd * members.sum(axis=1) ** 0.5
-        showing = count > _SHOWING * sd
-        part = ((count + _ONE_SIDED * multiple * sd) / rows.clip(min=1)).clip(0, 1)
-        far = np.where(count > CLEAR * sd, self.far, min(self.far, _HORIZON * self.seen))
-        near = _MARGIN * self.seen
-        return part * (showing | hidden) * np.array([far - near, far**2 - near**2])
-
-    def thinning(self, members: Members, rows: Floats) -> Floats:
-        """For rows that thin out as 1/distance² to the end of the range: a long tail."""
-        if self.beyond is None:
-            return np.zeros((2, len(rows)))
-        most = (members @ self.beyond).clip(min=0) + 3 * self.sd * members.sum(axis=1) ** 0.5
-        part, near = most / rows.clip(min=1), _MARGIN * self.seen
-        first = part * self.seen**2 * (1 / near - 1 / self.far)
-        second = part * self.seen**2 * 2 * np.log(self.far / near)
-        # A group so small that most of it could be hidden may lie anywhere.
-        return np.where(part > 0.5, [[self.far], [self.far**2]], [first, second])
-
-    @classmethod
-    def of(cls, found: Distribution, present: Members, side: int) -> "Tail":
-        outline, histogram = found.outline, found.histograms[0]
-        centre, end = outline.quantiles([0.5])[0], outline.range[side > 0]
-        edges, counts = histogram.edges[::side], histogram.counts[:, :-1][:, ::side]
-        pooled = counts[present].sum(axis=0)
-        sd = max(histogram.sd * present.sum() ** 0.5, 0.1)
-        expected = np.interp(edges, outline.points, outline.below)
-        expected = (1 - expected if side > 0 else expected) * max(pooled.sum(), outline.rows)
-        for i, edge in enumerate(edges):
-            beyond = pooled[i + 1 :]
-            # The last cell may be vast, so it takes more to believe that it holds rows.
-            rows_go_on = (
-                beyond[:-1].max(initial=0) > CLEAR * sd
-                or beyond[-1] > 5 * sd
-                or (len(beyond) > 1 and max(beyond[0] / 1.5, expected[i] / 3) > sd)
-            )
-            if (seen := side * (edge - centre)) > 0 and not rows_go_on:
-                clip, far = centre + side * _MARGIN * seen, side * (end - centre)
-                if side * (end - clip) <= 0:
-                    break
-                quartiles = found.quantiles(present[None], np.array([0.25, 0.5, 0.75]))[0]
-                other, own = np.diff(quartiles)[::side] + seen / 100
-                past = counts[:, i + 1 :].sum(axis=1)
-                return cls(clip, seen, far, past, histogram.sd, own / other, counts[:, -1])
-        return cls(end)
 
 
 @dataclass(frozen=True)
@@ -124,10 +50,19 @@ class ClippedMoments:
         return mean, (second / rows.clip(min=1) - mean**2).clip(0, 1 - mean**2)
 
     def mean(self, members: Members) -> Floats:
-        return self._unscaled(self._scaled(members)[0])
+        """With the likeliest part that clipping took, as is `std`."""
+        down, up = (tail.estimate(members)[0] for tail in self.tails)
+        shift = (up - down) / self.rows(members).clip(min=1)
+        return (self._unscaled(self._scaled(members)[0]) + shift).clip(*self.range)
 
     def std(self, members: Members) -> Floats:
-        return self._as_std(self._scaled(members)[1], members)
+        t, variance = self._scaled(members)
+        clipped, rows = self._unscaled(t), self.rows(members).clip(min=1)
+        added = -((self.mean(members) - clipped) ** 2)
+        for side, tail in zip((-1, 1), self.tails, strict=True):
+            first, second = tail.estimate(members) / rows  # About the median, so move them.
+            added += second + 2 * side * first * (tail.median - clipped)
+        return self._as_std(variance + added / self._half**2, members)
 
     def _as_std(self, variance: Floats, members: Members) -> Floats:
         rows = self.rows(members).clip(min=2)
@@ -157,11 +92,11 @@ class ClippedMoments:
 
     def _lost(self, members: Members, multiple: float, compared: bool = False) -> Floats:
         """The most that clipping took: by side, then for the mean and the mean square."""
-        rows, sides = self.rows(members), []
+        rows, sides = self.rows(members).clip(min=1), []
         for tail in self.tails:
             weight = np.clip(tail.skew**2 / 3, 1 / 3, 3) if compared else 1
-            outlying = tail.outlying(members, rows, multiple, self.hidden and not compared)
-            sides.append(np.maximum(weight * tail.thinning(members, rows), outlying))
+            outlying = tail.outlying(members, multiple, self.hidden and not compared, compared)
+            sides.append(np.maximum(weight * tail.thinning(members, rows), outlying) / rows)
         return np.array(sides)
 
     def _squares(self, members: Members, multiple: float) -> Ends:
@@ -225,11 +160,31 @@ class PowerSums:
     def ask(
         cls, plan: Plan, found: Distribution, groups: Groups, present: Members, share: float
     ) -> "PowerSums":
-        tails = Tail.of(found, present, -1), Tail.of(found, present, 1)
-        weights = _polynomials(found.outline.column, tails[0].clip, tails[1].clip, plan.norm)
-        answer = groups.ask(plan, Sum(weights, (OneHot(groups.cells),), 1.0), share)
-        values = answer.values.reshape(-1, len(groups.keys)).T
-        return cls(values, _BASES[plan.norm], answer.noises, tails, found.outline.range)
+        """Outliers are summed apart from the other rows, which counts them at no further cost."""
+        low, high = Tail.of(found, present, -1), Tail.of(found, present, 1)
+        column, basis = found.outline.column, _BASES[plan.norm]
+        weights = _polynomials(column, low.clip, high.clip, plan.norm)
+        edges = np.append(low.median - low.bands[::-1], high.median + high.bands)
+        plain = Sum(weights, (OneHot(groups.cells),), 1.0)
+        query = Sum(weights, (OneHot(groups.crossed(found.outline.bins(edges))),), 1.0)
+        # Under local and distributional privacy, more cells do mean more noise.
+        if not len(edges) or plan.sd(query, share) > 1.01 * plan.sd(plain, share):
+            answer = groups.ask(plan, plain, share)
+            values = answer.values.reshape(len(basis), -1).T
+            return cls(values, basis, answer.noises, (low, high), found.outline.range)
+        answer = groups.ask(plan, query, share)
+        cells = answer.values.reshape(len(basis), len(groups.keys), -1)[..., :-1].transpose(1, 2, 0)
+        inner, tails = len(low.bands), []
+        values = cells[:, inner]
+        for side, tail, bands in (
+            (-1, low, cells[:, :inner][:, ::-1]),
+            (1, high, cells[:, inner + 1 :]),
+        ):
+            at_clip = basis @ [1, side, 1]  # What an outlier adds. Its length is 1.
+            tails.append(tail.counted(bands @ at_clip, answer.noises))
+            if bands.size and (outliers := tails[-1].outliers):
+                values = values + np.outer(outliers.clear.sum(axis=1), at_clip)
+        return cls(values, basis, answer.noises, (tails[0], tails[1]), found.outline.range)
 
     def given(self, rows: Floats, variance: float) -> ClippedMoments:
         """Weighted least squares, with an independent estimate of each group's `rows`."""

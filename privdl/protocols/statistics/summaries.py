@@ -78,7 +78,8 @@ class Summarise:
         categorical = [c for c in self.columns if isinstance(plan.schema[c], Categorical)]
         numeric = [c for c in self.columns if c not in categorical]
         stages = {"survey": _SURVEY, "refine": _REFINE * bool(len(levels))}
-        stages["moments"] = _MOMENTS * self.moments
+        # With no quantiles to find, the histograms matter less.
+        stages["moments"] = (_MOMENTS + _REFINE - stages["refine"]) * self.moments
         whole = len(numeric) * (_LOCATE + sum(stages.values())) + len(categorical) * _CATEGORIES
 
         cells = [groups.crossed(Categories(name)) for name in categorical] or [groups.cells]

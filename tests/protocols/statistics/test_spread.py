@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import privdl
 from privdl import Budget, ExactSite, InputError, Schema, SimulatedSite
+from privdl.protocols.statistics.tails import Tail
 
 LEVELS = [0.01, 0.25, 0.5, 0.9]
 
@@ -45,3 +46,20 @@ def test_whole_numbers_have_whole_quantiles(frame, schema):
 def test_a_quantile_is_between_0_and_1(frame, schema, q):
     with pytest.raises(InputError, match="above 0 and below 1"):
         privdl.quantile(ExactSite(frame, schema), "age", q, epsilon=1)
+
+
+def test_the_sd_of_a_skewed_column_includes_its_hidden_tail(monkeypatch):
+    """Seeded. Each median has a standard error of about 0.04, so 1 seed in 100 would fail."""
+    schema = privdl.Schema.of({"x": {"range": [0, 1e5]}})
+
+    def median_ratio():
+        rng, ratios = np.random.default_rng(0), []
+        for _ in range(25):
+            x = rng.lognormal(2, 1.3, 5000)
+            site = privdl.SimulatedSite({"x": x}, schema, privdl.Budget(0.3), seed=rng)
+            ratios.append(privdl.std(site, "x", epsilon=0.3).value / x.std())
+        return np.median(ratios)
+
+    assert 0.82 < median_ratio() < 1.15
+    monkeypatch.setattr(Tail, "estimate", lambda tail, members: np.zeros((2, len(members))))
+    assert median_ratio() < 0.82
