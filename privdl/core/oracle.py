@@ -104,9 +104,9 @@ class Oracle(ABC):
     privacy_facts: Mapping[str, Any] = MappingProxyType({})  # As a grant's `privacy`.
 
     @property
-    def recoded(self) -> tuple[str, ...]:
-        """The columns in which a recode gives a valid cell another meaning. Public."""
-        return ()
+    def recoded(self) -> tuple[str, ...] | None:
+        """None with no recode or date format, or else the columns where one changes valid cells."""
+        return None
 
     @property
     def address(self) -> str | None:

@@ -100,12 +100,14 @@ def parse(
     return Parsed({name: columns[name] for name in names}, tallies, max(sizes, default=0))
 
 
-def overridden(schema: Schema) -> tuple[str, ...]:
-    """The columns in which a spelling changes what an otherwise valid cell means, as 999 = "".
+def overridden(schema: Schema) -> tuple[str, ...] | None:
+    """The columns in which a spelling changes a valid cell, as 999 = "" does. None without any.
 
     Such a recode comes from a codebook, so the column's name can be public. Recodes of unknown
-    cells are suggested from the rows, so not even their existence is.
+    cells are suggested from the rows, so their columns are not named.
     """
+    if not schema.spellings:
+        return None
     return tuple(name for name, own in schema.spellings.items() if _overrides(schema[name], own))
 
 

@@ -116,7 +116,7 @@ class Model(SavedResult):
     guarantee: Guarantee
     rounds: int
     bits: int
-    recoded: tuple[str, ...] = ()  # As for `Oracle.recoded`, at any site.
+    recoded: tuple[str, ...] | None = None  # As for `Oracle.recoded`, over all its sites.
     _spellings: SiteSpellings = PrivateAttr(SiteSpellings())
 
     @model_validator(mode="after")
@@ -136,8 +136,8 @@ class Model(SavedResult):
     def predict(self, frame: Any, schema: Schema | None = None) -> NDArray[Any]:
         """The likeliest class, or the expected number, for each row of a DataFrame.
 
-        A saved model holds no `recode` or date `format`, so it refuses cells that may need one.
-        Give the `schema` that has them, or the model's own `table` if the rows need none.
+        A saved model holds no `recode` or date `format`, so if its sites had any, it refuses cells
+        that may need one. Give the `schema` that has them, or the model's `table` if none do.
         """
         return self.decide(self._expected(frame, schema))
 
@@ -150,8 +150,8 @@ class Model(SavedResult):
     def reading(self, schema: Schema | None = None) -> Reading:
         """How to parse new rows: with the recodes of `schema`, or else with the sites' if known."""
         spellings = spellings_for(self.table, schema) if schema else self._spellings.known
-        if spellings is None and self.version == 1:  # Its sites could have no recodes.
-            spellings = {}
+        if self.recoded is None:
+            return Reading.of(self.table, spellings or {}, ())
         read = self.table.sources(self.hypothesis.columns)
         return Reading.of(self.table, spellings, [name for name in self.recoded if name in read])
 

@@ -164,7 +164,7 @@ class Protocol(Strict):
         spending = Spending(epsilon, delta, share, shared, analyst, purpose, resume)
         hypothesis, guarantee = spend(sites, replace(job, run=learn), spending, progress)
         table = job.schema or sites.schema
-        recoded = {name for site in sites for name in site.recoded} & table.columns.keys()
+        recoded = [each for site in sites if (each := site.recoded) is not None]
         model = Model(
             protocol=self.name,
             settings=self.model_dump(mode="json"),
@@ -174,7 +174,9 @@ class Protocol(Strict):
             guarantee=guarantee,
             rounds=meters[0].rounds,
             bits=meters[0].bits,
-            recoded=tuple(sorted(recoded)),
+            recoded=tuple(sorted(table.columns.keys() & set().union(*recoded)))
+            if recoded
+            else None,
         )
         model._spellings = SiteSpellings.of(sites.sites)
         return model

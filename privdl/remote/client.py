@@ -45,7 +45,7 @@ class RemoteSite(RemoteOracle, SharingOracle):
         self._latest = LatestReceipt(description.identity if keeps_receipts else None)
 
     @property
-    def recoded(self) -> tuple[str, ...]:
+    def recoded(self) -> tuple[str, ...] | None:
         return self._recoded
 
     @property

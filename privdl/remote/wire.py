@@ -114,7 +114,7 @@ class Description(Strict):
     identity: str
     table: Schema
     schema_version: int = 0
-    recoded: tuple[str, ...] = ()
+    recoded: tuple[str, ...] | None = None
     privacy: dict[str, JsonValue]
     holder: str = ""  # Of the token that asked.
 

@@ -65,7 +65,7 @@ class AnsweringSite(RosterSite):
             self.ledger.guard.show(checkpoint)
 
     @property
-    def recoded(self) -> tuple[str, ...]:
+    def recoded(self) -> tuple[str, ...] | None:
         return overridden(self.schema.spelled(self.spellings or {}))
 
     @property

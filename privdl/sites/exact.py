@@ -41,7 +41,7 @@ class ExactSite(Oracle):
         return self._identity
 
     @property
-    def recoded(self) -> tuple[str, ...]:
+    def recoded(self) -> tuple[str, ...] | None:
         return overridden(self.schema.spelled(self.spellings or {}))
 
     def quote(self, request: Request) -> Grant:

@@ -128,3 +128,11 @@ def test_a_model_uses_its_sites_recodes_until_it_leaves_their_process():
 def test_a_site_names_only_the_columns_whose_valid_cells_it_recodes(keys, public):
     site = privdl.Site({"x": [None]}, Schema.of({"x": keys}), privdl.Budget(1))
     assert site.recoded == ("x",) * public
+
+
+def test_without_recodes_at_the_sites_an_unknown_cell_is_missing():
+    schema = Schema.of({"sex": {"categories": ["f", "m"]}, "y": {"categories": [0, 1]}}, "y")
+    site = privdl.ExactSite({"sex": ["f", "m", None] * 99, "y": [0, 1, 1] * 99}, schema)
+    model = pickle.loads(pickle.dumps(privdl.BoostingClassifier(epsilon=1).fit(site).model_))
+    with pytest.warns(match="unknown values were read as missing"):
+        assert model.predict({"sex": ["x"]}) == model.predict({"sex": [None]})
