@@ -22,6 +22,8 @@ Span = tuple[float, float]  # Both ends are included.
 
 _SYNONYMS = {"==": "=", "<>": "!=", "≠": "!=", "=>": ">=", "≥": ">=", "=<": "<=", "≤": "<="}
 _OPERATOR = re.compile("|".join(["<=", ">=", "!=", *_SYNONYMS, "=", "<", ">"]))
+_EVENT = ("1", "true", "t", "yes", "y", "dead", "died", "death", "deceased", "event")
+_NO_EVENT = ("0", "false", "no", "n", "none", "alive", "living", "survived", "censored")
 _ANOTHER_FILTER = re.compile(r"(&|\sand\s)[^&=<>]{1,200}[=<>]", re.IGNORECASE)
 _NOTATION = Notation(certain=False)
 
@@ -67,6 +69,17 @@ def column_named(heading: str, schema: Schema) -> str:
     name = names[found[heading]] if found else heading
     schema[name]
     return name
+
+
+def event_among(name: str, labels: Sequence[object]) -> int:
+    """The position of the event among a column's two values: by their meaning, or else the last."""
+    first, last = (str(label).casefold().removesuffix(".0") for label in labels)
+    if {first, last} == {"1", "2"}:
+        raise InputError(
+            f"{name!r} holds 1 and 2. In R's survival data 2 is the event, and in many forms 1 "
+            f"is yes. Say which: '{name}=2' or, in a formula, {name} == 2."
+        )
+    return 0 if first in _EVENT or last in _NO_EVENT else 1
 
 
 def _split(text: object, schema: Schema) -> tuple[str, str, str]:

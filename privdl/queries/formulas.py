@@ -14,10 +14,10 @@ from typing import Any
 from privdl.core.expressions import Add, All, Bins, Scalar
 from privdl.core.schema import Schema
 from privdl.errors import InputError
+from privdl.queries.filters import event_among
 from privdl.queries.terms import Factor, Number, Term, Variable, coded
 from privdl.queries.variables import TRUTH, Reader
 
-YES = ("1", "1.0", "true", "yes", "y")
 MAX_LENGTH = 5_000
 _MAX_PRODUCTS = 5_000  # That one operator may form.
 _MAX_ORDER = 7  # Variables in one interaction.
@@ -163,7 +163,7 @@ def _read(reader: Reader, left: str, right: str, intercept: bool) -> Formula:
 
 
 def _event(variable: Variable) -> Factor:
-    """A factor whose reference is the censored rows. The event is 1, true or yes, or else last."""
+    """A factor whose reference is the censored rows."""
     if isinstance(variable, Number) and (variable.low, variable.high) == (0, 1):
         return Factor(variable.name, Bins(variable.value, (0.5,)), ("0", "1"))
     if isinstance(variable, Number) or len(variable.levels) != 2:
@@ -171,7 +171,7 @@ def _event(variable: Variable) -> Factor:
             f"An event has two values. Say which of {variable.name} count, as in "
             f"Surv(time, {variable.name} == 2)."
         )
-    return replace(variable, reference=1) if variable.levels[0].lower() in YES else variable
+    return replace(variable, reference=1 - event_among(variable.name, variable.levels))
 
 
 def _added(offsets: list[Number]) -> Number | None:

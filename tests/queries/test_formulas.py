@@ -98,7 +98,7 @@ def test_terms_are_named_for_their_levels(rows):
         ("y ~ (x + g + stage)^99", "too many"),
         ("y ~ " + "I(" * 900 + "x" + ")" * 900, "nested|Cannot read"),
         ("y ~ I(" + "(" * 12 + "x" + "^4)" * 12 + ")", "parts"),
-        ("Surv(x, stage) ~ g", "CoxRegression"),
+        ("Surv(x, big) ~ g", "CoxRegression"),
     ],
 )
 def test_a_formula_that_cannot_be_honoured_is_refused_free(formula, message, rows):
@@ -129,3 +129,20 @@ def test_any_text_gives_a_formula_or_a_refusal():
         except InputError:
             pass
     assert read > 20
+
+
+@pytest.mark.parametrize(
+    ("event", "other"), [(1, 0), ("Dead", "Alive"), ("relapse", "censored"), ("Yes", "No")]
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_event_is_the_same_in_either_order_of_the_categories(event, other, order):
+    status = {"categories": [event, other][::order]}
+    schema = Schema.of({"t": {"range": [0, 9]}, "x": {"range": [0, 9]}, "status": status})
+    outcome = parse_formula("Surv(t, status) ~ x", schema).outcome
+    assert outcome.levels[outcome.reference] == str(other)
+
+
+def test_a_status_coded_1_and_2_must_name_its_event():
+    with pytest.raises(InputError, match="stage == 2"):
+        parse_formula("Surv(x, stage) ~ g", SCHEMA)
+    assert parse_formula("Surv(x, stage == 2) ~ g", SCHEMA).outcome.levels == ("False", "True")

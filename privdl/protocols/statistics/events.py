@@ -7,9 +7,7 @@ from privdl.core.schema import Categorical, Schema
 from privdl.errors import InputError
 from privdl.protocols.statistics.grouping import one_column
 from privdl.queries import FirstMatch, Not
-from privdl.queries.filters import condition
-
-_YES = ("1", "1.0", "true", "yes", "y")
+from privdl.queries.filters import condition, event_among
 
 
 @dataclass(frozen=True)
@@ -19,7 +17,7 @@ class BinaryOutcome:
 
     @classmethod
     def of(cls, text: str, schema: Schema) -> "BinaryOutcome":
-        """From a filter, or a column of two values: then 1, true or yes, or else the last."""
+        """From a filter, or a column of two values."""
         wanted: object = text
         if is_filter(text, schema):
             column = one_column(re.split("[<>=!]", text)[0].strip(), schema)
@@ -31,7 +29,7 @@ class BinaryOutcome:
                     f"{column!r} has other than two values. Say which is the event, as in "
                     f"'{column}={values[-1]}'."
                 )
-            level = next((v for v in values if str(v).lower() in _YES), values[-1])
+            level = values[event_among(column, values)]
             wanted, text = {column: [level]}, f"{column}={level}"
         happened, lacking = condition(wanted, schema), condition({column: None}, schema)  # type: ignore[arg-type]
         assert happened and lacking
