@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -58,8 +58,6 @@ class PrivateEstimator(BaseEstimator):
     """
 
     protocol: ClassVar[type[Protocol]]
-    model_: Model = field(init=False)
-    feature_names_in_: NDArray[Any] = field(init=False)
 
     epsilon: Epsilon | None = None
     delta: Amount = 0.0
@@ -112,10 +110,11 @@ class PrivateEstimator(BaseEstimator):
         -------
         self
         """
-        parameters = self.get_params(deep=False)
-        fields = parameters.keys() & self.protocol.model_fields
+        # `get_params` alone would miss what a subclass's own `__init__` passes up to ours.
+        parameters = {field.name for field in fields(self)}.union(self.get_params(deep=False))
+        settings = parameters & self.protocol.model_fields.keys()
         with validating(type(self).__name__):
-            protocol = self.protocol(**{name: parameters[name] for name in fields})
+            protocol = self.protocol(**{name: getattr(self, name) for name in settings})
         if one_table := is_table(X):
             if holdout:  # The key that picks the rows would be lost with this fit's site.
                 raise InputError(
@@ -147,7 +146,8 @@ class PrivateEstimator(BaseEstimator):
             guarantee = model.guarantee.model_copy(update={"scope": _SCOPE})
             model = model.model_copy(update={"guarantee": guarantee})
             names = headings(X, y, sites.schema, model.table) or names
-        self.model_, self.feature_names_in_ = model, np.array(names, object)
+        self.model_: Model = model
+        self.feature_names_in_: NDArray[Any] = np.array(names, object)
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:

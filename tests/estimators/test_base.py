@@ -190,3 +190,12 @@ def test_a_hold_out_that_no_site_could_find_again_is_refused(table, schema):
     with pytest.raises(InputError, match="holdout needs a site"):
         BoostingClassifier(epsilon=1, schema=schema, ledger=ledger).fit(*table, holdout=0.2)
     assert ledger.spent() == (0, 0)
+
+
+def test_a_setting_that_a_subclass_fixes_is_used(table, schema):
+    class Additive(BoostingClassifier):
+        def __init__(self, schema, ledger):
+            super().__init__(epsilon=1, interactions=False, schema=schema, ledger=ledger)
+
+    fitted = clone(Additive(schema, Ledger.new(Budget(1)))).fit(*table)
+    assert fitted.model_.settings["interactions"] is False
