@@ -10,7 +10,14 @@ import numpy as np
 import pandas as pd
 
 from privdl.compare.comparison import NOT_PRIVATE
-from privdl.compare.dealing import deal, load, person_numbers, simulate, simulated_notion
+from privdl.compare.dealing import (
+    deal,
+    exact_sites,
+    load,
+    person_numbers,
+    simulate,
+    simulated_notion,
+)
 from privdl.compare.numbers import numbers_in
 from privdl.core.budget import Budget
 from privdl.core.notions import Privacy
@@ -22,7 +29,6 @@ from privdl.queries.plan import Progress
 from privdl.queries.sharing import assumed_colluders
 from privdl.report.page import render
 from privdl.results import TableResult
-from privdl.sites import ExactSite
 
 # Noise of half the sampling error widens an interval by 12%. It has stopped mattering to an
 # analysis when it is that small for nine numbers in ten.
@@ -201,8 +207,7 @@ def compare_analysis(
     tables = deal([load(part, schema, dialect, notion.person) for part in given], sites, rng)
 
     def exactly(parts: Sequence[PrivateTable]) -> dict[str, float]:
-        oracles = [ExactSite(part, schema) for part in parts]
-        return numbers_in(analysis(oracles, epsilon=float(budgets[-1].epsilon), **terms))
+        return numbers_in(analysis(exact_sites(parts), epsilon=float(budgets[-1].epsilon), **terms))
 
     def privately(budget: Budget) -> dict[str, float]:
         oracles = simulate(tables, notion, budget, rng, assumed)
@@ -214,8 +219,9 @@ def compare_analysis(
     results = []
     for done, budget in enumerate(budgets, 1):
         noisy = pd.DataFrame([privately(budget) for _ in range(runs)], columns=exact.index)
-        # Equal infinities, such as two medians that are not reached, are no error.
-        noise = ((noisy - exact).mask(noisy == exact, 0) ** 2).mean() ** 0.5
+        # Two medians that are not reached agree. A run that lacks a number is infinitely far off.
+        agree = (noisy == exact) | (noisy.isna() & exact.isna())
+        noise = ((noisy - exact).mask(agree, 0).fillna(np.inf) ** 2).mean() ** 0.5
         ratio = (noise / sampling).mask(noise == 0, 0).fillna(np.inf)
         figures = zip(exact.index, exact, sampling, noisy.iloc[0], noise, ratio, strict=True)
         results += [Compared(name, float(budget.epsilon), *rest) for name, *rest in figures]

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from privdl.baselines import COMPARABLE
-from privdl.compare.dealing import deal, load, pool, simulate, simulated_notion
+from privdl.compare.dealing import deal, exact_sites, load, pool, simulate, simulated_notion
 from privdl.compare.references import matrix, references
 from privdl.compare.scoring import labelled, scores, targets
 from privdl.core.budget import Budget
@@ -22,12 +22,12 @@ from privdl.protocols import Protocol
 from privdl.protocols.registry import protocol_named
 from privdl.protocols.targets import binary_label
 from privdl.queries import Oracle, Schema
+from privdl.queries.federation import federation
 from privdl.queries.plan import Progress
 from privdl.queries.sharing import NEEDS_OWN_ANSWERS, assumed_colluders
 from privdl.report.accuracy import plot_accuracy
 from privdl.report.page import render
 from privdl.results import TableResult
-from privdl.sites import ExactSite
 
 NOT_PRIVATE = "A comparison reads raw rows and seeds its noise. It is not itself private."
 MAX_ALONE = 10  # Sites that learn alone; of more, the first ones stand for all.
@@ -253,6 +253,13 @@ def compare(
     held_out = labelled(load(test, schema, dialect, None))
     trials = [_Trial(each, held_out, notion, runs, rng) for each in dealt]
     trial = trials[-1]
+    for learner in learners:
+        learned = learner.view(federation(exact_sites(trial.tables)), None, None).target
+        if learned != schema.target:
+            raise InputError(
+                f"{learner.name} would predict {learned!r}, and be scored on the schema's target, "
+                f"{schema.target!r}. Make them one, or compare coefficients with --formula."
+            )
 
     stages: list[Iterable[Result]] = []
     for learner in learners:
@@ -318,7 +325,7 @@ class _Trial:
             yield replace(result, colluders=colluders)
 
     def exact(self, learner: Protocol, budget: Budget) -> Iterator[Result]:
-        sites = [ExactSite(table, table.schema) for table in self.tables]
+        sites = exact_sites(self.tables)
         yield from _summary(learner.name, [self._fit(learner, sites, budget)], len(sites))
         if len(sites) > 1:
             alone = [

@@ -17,7 +17,7 @@ from privdl.errors import InputError
 from privdl.ingest.intake import read
 from privdl.ingest.tables import Dialect
 from privdl.queries import Schema
-from privdl.sites import Local, SimulatedSite
+from privdl.sites import ExactSite, Local, SimulatedSite
 from privdl_mechanisms.masks import MaskingKey, Words
 
 
@@ -54,7 +54,7 @@ def deal(
     if tables and sites in (None, len(tables)):
         return tables
     if len(tables) != 1 or sites is None or not 1 <= sites <= tables[0].size:
-        raise InputError("Give a table a site, or one table with at least as many rows as sites.")
+        raise InputError("sites must be the number of tables or, for one, from 1 to its rows.")
     (table,) = tables
     people = person_numbers(table)
     places = (rng.permutation(people.max() + 1) % sites)[people]
@@ -66,6 +66,11 @@ def pool(tables: Sequence[PrivateTable]) -> PrivateTable:
     names = tables[0].columns
     columns = {name: np.concatenate([table.columns[name] for table in tables]) for name in names}
     return PrivateTable(tables[0].schema, columns)
+
+
+def exact_sites(tables: Sequence[PrivateTable]) -> list[ExactSite]:
+    """Named as simulated sites are, so that a figure for a site has one label in both."""
+    return [ExactSite(table, table.schema, name="site") for table in tables]
 
 
 def simulate(

@@ -45,3 +45,19 @@ def test_a_result_without_numbers_is_refused(frame, schema):
 def test_an_analysis_is_told_which_parameters_it_needs(frame, schema, analysis, options, call):
     with pytest.raises(privdl.InputError, match=call):
         compare_analysis(frame, schema, analysis, epsilons=[1], **options)
+
+
+def test_each_site_is_compared_with_itself(frame, schema):
+    counts = partial(privdl.count, by="site")
+    found = compare_analysis([frame[:1000], frame[1000:]], schema, counts, epsilons=[1], runs=2)
+    table = found.to_frame()[:2]
+    assert table.private.tolist() == pytest.approx([1000, 3000], abs=20)
+    assert table.exact.tolist() == [1000, 3000] and (table.ratio < 0.5).all()
+
+
+def test_a_run_that_gives_no_number_is_not_left_out(frame, schema):
+    def guarded(sites, epsilon):
+        rows = privdl.count(sites, epsilon=epsilon).value
+        return {"rows": rows if rows >= 4000 else float("nan")}
+
+    assert compare_analysis(frame, schema, guarded, epsilons=[1]).enough_epsilon() is None

@@ -2,6 +2,7 @@ import pytest
 
 from privdl.compare import compare
 from privdl.errors import InputError
+from privdl.protocols.registry import protocol_named
 
 
 def test_sharing_keeps_accuracy_as_the_sites_grow(frame, schema):
@@ -60,3 +61,13 @@ def test_local_entities_are_the_rows_unless_sites_are_given(frame, schema, sites
     assert found.site_counts == [sites or 600]
     auc = {result.protocol: result.mean for result in found.results if result.metric == "auc"}
     assert auc["sampled-boosting"] > auc["constant"] + 0.1
+
+
+@pytest.mark.parametrize(
+    ("name", "formula"),
+    [("glm", "sex ~ age"), ("glm", "age ~ ill"), ("cox", "Surv(age, ill) ~ sex")],
+)
+def test_a_model_of_another_outcome_is_not_scored(frame, schema, name, formula):
+    learner = protocol_named(name, {"formula": formula})
+    with pytest.raises(InputError, match="scored on the schema's target"):
+        compare(frame, schema, frame, protocols=[learner], epsilons=[1])
