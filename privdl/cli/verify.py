@@ -4,7 +4,7 @@ import importlib
 import runpy
 import sys
 from contextlib import redirect_stdout
-from json import loads
+from json import dumps, loads
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -34,12 +34,15 @@ def verify(
     only: Annotated[str, Option(help="Of privdl's own checks, those with this in the name.")] = "",
     fits: Annotated[bool, Option("--fits", help="Also sample whole fits. Slow.")] = False,
     seed: Annotated[int | None, Option(help="Check privdl with seeded, simulated noise.")] = None,
+    *,
+    dialect: options.DialectOptions,
     json: options.Json = False,
 ) -> None:
     """Search for a violation of a privacy claim. Exits 1 if one is found."""
     from privdl.accounting import read_releases
     from privdl.verify import sample, suite
 
+    written = dialect.of(*filter(None, [releases]))
     if function is None:
         if first or second or delta or releases or epsilon is not None:
             raise InputError("Inputs and a claim are for a function. Name it, as in mine.py:count.")
@@ -48,8 +51,10 @@ def verify(
         if only or fits or seed is not None:
             raise InputError("--only, --fits and --seed are for privdl's own checks.")
         inputs = _input("--first", first), _input("--second", second)
+        if dumps(inputs[0]) == dumps(inputs[1]):
+            raise InputError("--first and --second are equal, so no claim could fail. Change one.")
         claim: dict[str, Any] = {"epsilon": epsilon, "delta": delta}
-        claim["releases"] = releases and read_releases(releases)
+        claim["releases"] = releases and read_releases(releases, written)
         with redirect_stdout(sys.stderr):  # What the function prints is not our result.
             verdict = sample(_load(function), *inputs, runs=runs, confidence=confidence, **claim)
         results = [(function, verdict)]
@@ -81,7 +86,7 @@ def _load(address: str) -> Any:
     sys.path.append(str(Path(place).resolve().parent if script else Path.cwd()))
     try:
         names = runpy.run_path(place) if script else vars(importlib.import_module(place))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"Cannot load {place}: {type(error).__name__}: {error}") from None
     if not callable(names.get(name)):
         raise InputError(f"{place} has no function {name!r}.")

@@ -1,11 +1,13 @@
 """Any function's outputs as numbers, and the scores by which to tell two sets of them apart."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
+from decimal import Decimal
 from functools import partial
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from privdl.errors import InputError
 MAX_NUMBERS = 50_000_000  # Over all runs on one input.
 SINGLES = 8  # How many of an output's numbers are also tried alone,
 JOINT = 200  # and how many are weighed together.
+_DECIMAL = re.compile(r"-?\d+\.\d+(e[-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Failure:
     def catching(cls, function: Callable[[Any], Any], data: Any) -> Any:
         try:
             return function(data)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             return cls(f"{type(error).__name__}: {error}")
 
 
@@ -38,7 +41,10 @@ def flatten(output: Any) -> tuple[str, list[float]]:
     numbers: list[float] = []
 
     def form(part: Any) -> str:
-        if isinstance(part, Real | np.bool_):
+        if isinstance(part, Integral) and abs(whole := int(part)) > 2**53:
+            # A float would lose its last digits.
+            return form([(whole >> 32) % 2**1000, whole % 2**32])
+        if isinstance(part, Real | Decimal | np.bool_):
             numbers.append(float(part) if math.isfinite(part) else 0.0)
             return "#" if math.isfinite(part) else str(part)
         if isinstance(part, BaseModel):
@@ -49,11 +55,12 @@ def flatten(output: Any) -> tuple[str, list[float]]:
             return "{" + ", ".join(f"{key}: {form(value)}" for key, value in part.items()) + "}"
         if hasattr(part, "__array__") and not isinstance(part, str):
             return form(np.asarray(part).tolist())
-        if isinstance(part, list | tuple):
+        if isinstance(part, list | tuple | Iterator):
             return "[" + ", ".join(map(form, part)) + "]"
         if repr(part) == object.__repr__(part):
             raise InputError(f"Cannot look inside a {type(part).__name__}. Return its numbers.")
-        return repr(part)
+        # Noise makes each text unique, so the numbers in it are taken out and compared as such.
+        return _DECIMAL.sub(lambda found: form(float(found[0])), repr(part))
 
     return form(output), numbers
 

@@ -1,6 +1,7 @@
 """Testing any function from outside: run it on two neighbouring inputs and compare the outputs."""
 
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -116,7 +117,24 @@ def _run(mechanism: Callable[..., Any], first: Any, second: Any, runs: int, batc
             raise InputError(f"A batch of {runs:,} runs was asked, and {len(drawn):,} came.")
         return Outputs.of(drawn, runs)
 
+    before = _contents(first), _contents(second)
     a, b = outputs(first), outputs(second)
+    if before != (_contents(first), _contents(second)):
+        raise InputError(
+            "The function changes its input, so its runs were not on the two that you gave. Have "
+            "it work on a copy."
+        )
     if len(forms := {*a.forms, *b.forms}) == 1 and (form := forms.pop()).startswith("{error: "):
         raise InputError(f"Every run failed, so nothing was tested: {form[8:-1]}")
     return a.padded(b.numbers.shape[1]), b.padded(a.numbers.shape[1])
+
+
+def _contents(data: Any) -> object:
+    """What a table or list holds. Other inputs, such as a site, may keep a state of their own."""
+    if isinstance(data, dict):
+        return _contents(list(data.items()))
+    if isinstance(data, list | tuple | set):
+        return list(map(_contents, data))
+    if isinstance(data, str | Real | None):
+        return repr(data)
+    return _contents(np.asarray(data).tolist()) if getattr(data, "ndim", 0) else None

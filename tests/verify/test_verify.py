@@ -1,4 +1,5 @@
 import sys
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -87,4 +88,29 @@ def test_the_command(run, tmp_path, monkeypatch):
     assert "No violation found in 2" in run("verify --only mechanism/laplace --runs 500 --seed 1")
     for bad in ("", "--epsilon -1", "--epsilon 1 --first [", "--epsilon 1 --runs 5"):
         run(f"{line} {bad}", 2)
+    assert "are equal" in run("verify mine.py:answer --first 0 --second 0 --epsilon 1", 2)
     assert "no function" in run("verify mine.py:other --first 0 --second 1 --epsilon 1", 2)
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    [Decimal, "mean: {}".format, lambda x: iter([x]), lambda x: 2**70 + round(x), sys.exit],
+)
+def test_no_wrapping_hides_a_leak(wrapped):
+    rng = np.random.default_rng(0)
+
+    def leak(bit):
+        return wrapped(bit + rng.uniform(0, 0.1)) if bit or wrapped is not sys.exit else 0
+
+    assert sample(leak, 0, 1, epsilon=1, runs=500).violated
+
+
+@pytest.mark.parametrize("inputs", [([0], [0, 1]), (np.zeros(2), np.ones(2)), ({}, {"a": [1]})])
+def test_a_function_that_changes_its_input_is_refused(inputs):
+    def emptying(data):
+        told = str(data)
+        data.fill(0) if isinstance(data, np.ndarray) else data.clear()
+        return told
+
+    with pytest.raises(InputError, match="changes its input"):
+        sample(emptying, *inputs, epsilon=1, runs=100)
