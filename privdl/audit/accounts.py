@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import ROUND_CEILING, Context
 from typing import Literal, NamedTuple
 
@@ -133,6 +133,9 @@ class Account:
     history: list[tuple[str, float]] = field(default_factory=list, repr=False)
     budgets: list[tuple[str, Figure]] = field(default_factory=list)  # Each, from its time on.
     events: list[tuple[str, str, str]] = field(default_factory=list)  # Time, kind, a sentence.
+
+    def with_findings(self, *texts: str) -> "Account":
+        return replace(self, findings=list(dict.fromkeys([*self.findings, *texts])))
 
     @property
     def over_budget(self) -> bool:

@@ -67,22 +67,14 @@ def audit(
     findings: list[str] = []
     notes: list[str] = []
     ledgers, listings = read_sources(sources, dialect, notes)
-    chains = distinct([(r, ledger_account(r, delta)) for r in ledgers], findings, notes)
+    chains = distinct([(r, ledger_account(r, delta)) for r in ledgers], notes)
     receipts = [receipts] if isinstance(receipts, str | Path) else list(receipts)
-    hashes: dict[str, set[str]] = defaultdict(set)
-    for records, account in chains:
-        hashes[account.site].update(row[2] for row in records.rows if receipts)
-    missing, vouched = check_receipts(receipts, hashes)
-    if unchecked := [site for site in hashes if site not in vouched and not missing]:
-        notes.append(
-            f"No receipt was checked for {some_of(unchecked)}. Only a receipt held elsewhere "
-            "exposes a ledger that was cut short or rewritten whole."
-        )
+    held = check_receipts(receipts, chains, findings, notes)
 
     rows = [row for listing in listings for row in listing.rows]
-    unit = _unit([account for _, account in chains], rows, notes)
+    unit = _unit(held, rows, notes)
     files_delta = _files_delta(rows, delta, notes)
-    accounts = site_accounts([account for _, account in chains], listings, files_delta)
+    accounts = site_accounts(held, listings, files_delta)
     # Distributional privacy is about samples, not people, so it is added to no other figure.
     people = [account for account in accounts if account.protection.differential]
     counted = people or accounts
@@ -107,7 +99,7 @@ def audit(
         )
 
     over = [] if limit is None else _over_limit(headline, accounts, limit, delta)
-    findings += [text for account in accounts for text in account.findings] + missing
+    findings += dict.fromkeys(text for account in accounts for text in account.findings)
     findings += _mixed_relations(people, disjoint) + over
     notes += [text for account in accounts for text in account.notes]
     notes += _remarks(accounts, headline, delta)

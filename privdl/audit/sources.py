@@ -55,7 +55,7 @@ def read_sources(
 
 
 def distinct(
-    chains: list[tuple[Records, Account]], findings: list[str], notes: list[str]
+    chains: list[tuple[Records, Account]], notes: list[str]
 ) -> list[tuple[Records, Account]]:
     """Each ledger once, under a name of its own. Copies that went separate ways all count."""
     kept: list[tuple[Records, Account]] = []
@@ -71,19 +71,19 @@ def distinct(
         for i in twins:
             short, long = sorted([kept[i], (records, account)], key=lambda c: len(c[0].rows))
             if short[0].rows and long[0].rows[len(short[0].rows) - 1][2] == short[0].head:
-                kept[i] = long
-                findings += [text for text in short[1].findings if text not in long[1].findings]
+                behind = short[0].live and short[0].head != long[0].head
+                lacks = [f"{site}: the ledger lacks entries that a copy of it has."] * behind
+                kept[i] = long[0], long[1].with_findings(*short[1].findings, *lacks)
                 notes.append(f"{site} was given twice. The longer record is counted, once.")
-                if short[0].live and short[0].head != long[0].head:
-                    findings.append(f"{site}: the ledger lacks entries that a copy of it has.")
                 break
         else:
             kept.append((records, account))
-            if twins:
-                findings.append(
-                    f"{site}: two copies of the ledger went separate ways, which gave it a second "
-                    "budget. Both are counted in full."
-                )
+            fork = (
+                f"{site}: two copies of the ledger went separate ways, which gave it a second "
+                "budget. Both are counted in full."
+            )
+            for i in [*twins, -1] if twins else ():
+                kept[i] = kept[i][0], kept[i][1].with_findings(fork)
     return kept
 
 

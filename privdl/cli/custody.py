@@ -105,6 +105,8 @@ def record(
         bool, Option("--dry-run", help="Show the charge, and record nothing.")
     ] = False,
     yes: Annotated[bool, Option("--yes", help="Record them even if that stops the site.")] = False,
+    *,
+    dialect: options.DialectOptions,
     json: options.Json = False,
 ) -> None:
     """Charge releases that were made from these people with other tools. It cannot be undone."""
@@ -113,7 +115,7 @@ def record(
     from privdl.sites.declaring import declaration
 
     ledger = stored_ledger(folder)
-    found = declaration(ledger, releases, delta, purpose)
+    found = declaration(ledger, releases, delta, purpose, dialect.of(releases))
     charge = found.entry.charge
     cost = Figure.of(charge) if charge else None
     tell = note if json else say

@@ -26,6 +26,7 @@ from privdl.core.ledger.entries import Declared
 from privdl.core.privacy_filters import FILTERS, Spent, rounded_down
 from privdl.errors import InputError
 from privdl.ingest.names import fold_site
+from privdl.ingest.tables import Dialect
 from privdl.sites.ledger import Ledger
 
 USUAL_DELTA = Fraction(1, 10**6)
@@ -51,10 +52,14 @@ class Declaration:
 
 
 def declaration(
-    ledger: Ledger, file: str | Path, delta: float | None = None, purpose: str = ""
+    ledger: Ledger,
+    file: str | Path,
+    delta: float | None = None,
+    purpose: str = "",
+    dialect: Dialect | None = None,
 ) -> Declaration:
     """Price a releases file. Under `sum`, `delta` is the one at which its epsilon is charged."""
-    listing, site = file_listing(file), ledger.terms.site
+    listing, site = file_listing(file, dialect), ledger.terms.site
     check_sites(listing.rows, [site])
     rows = [row for row in listing.rows if fold_site(row.site or site) == fold_site(site)]
     others = ", ".join(sorted({row.site or "" for row in set(listing.rows) - set(rows)}))

@@ -188,6 +188,7 @@ def test_a_receipt_or_a_copy_exposes_a_restored_folder(make, tmp_path, run, monk
     assert audit(site, receipts=early).findings == audit(old).findings == []
     for receipt in (site.receipt(), f"north={site.receipt()}", tmp_path / "audit.json"):
         assert "cut short" in audit(old, receipts=receipt).findings[0]
+    assert "has findings" in run(f"audit {old} --receipt north={site.receipt()}", 1)
     assert run(f"site export {tmp_path}/north --out {tmp_path}/n.json --json")["entries"] == 8
     twice = audit([site, tmp_path / "n.json"])
     assert (twice.epsilon, twice.findings) == (0.3, [])
@@ -195,6 +196,7 @@ def test_a_receipt_or_a_copy_exposes_a_restored_folder(make, tmp_path, run, monk
     privdl.count(privdl.Site.open(old), epsilon=0.4)
     forked = audit([old, site])
     assert "separate ways" in forked.findings[0] and forked.epsilon >= 0.7
+    assert all("separate ways" in account.findings[-1] for account in forked.accounts)
 
 
 def test_a_damaged_export_is_a_finding_and_a_newer_one_is_refused(make, tmp_path):
@@ -257,3 +259,11 @@ def test_an_option_that_would_change_nothing_is_refused(make):
     with pytest.raises(privdl.InputError, match="no effect"):
         audit(unused := make("south"), delta=1e-6)
     assert not audit(unused, delta=1e-6, limit=1).findings
+
+
+def test_a_declared_file_may_name_its_encoding(make, tmp_path, run):
+    site = make("north")
+    (file := tmp_path / "a.csv").write_text("mechanism,epsilon,purpose\npure,0.5,Zürich", "cp1252")
+    assert "--encoding" in run(f"site record {tmp_path}/north {file}", 2)
+    run(f"site record {tmp_path}/north {file} --encoding cp1252")
+    assert audit(site).epsilon == 0.5
