@@ -127,7 +127,7 @@ class ExampleLevel(_Notion):
         if (self.person is None) != (self.max_rows is None):
             raise ValueError("a person column and a cap on each person's rows go together")
         if self.person and self.neighbours == "replace-one":
-            raise ValueError("replace-one makes the row count public, and so exposes a person's")
+            raise ValueError("a public row count would expose a person, so use add-remove")
         return self
 
     @property

@@ -101,11 +101,12 @@ def _at(site: Oracle, request: Request, grant: Grant) -> Preview:
         after = after or site.ledger.left()
         left = float(after.laplace_epsilon), float(after.gaussian_epsilon), float(after.delta)
     elif isinstance(site, RemoteSite):
-        now, free = site.status().left, paid or request.within
+        now, free = (status := site.status()).left, paid or request.within
         epsilon = max(0.0, now.epsilon - (0 if free else float(charge.epsilon)))
         delta = max(0.0, now.delta - (0 if free else float(charge.delta)))
         left = epsilon, epsilon if delta else 0.0, delta
-        note = "" if free else "What is left assumes that this served site adds epsilons."
+        if not free and status.composition != "sum":
+            note = "What is left is only an estimate at a served site with tight composition."
     else:
         raise InputError(f"{site.name} has no ledger, so there is no charge to show.")
     if paid:

@@ -56,6 +56,8 @@ class Scenario(Strict):
             raise ValueError("say how many sites share the noise, with --sites")
         if self.shared and self.privacy != "example":
             raise ValueError("noise can be shared only under example-level privacy")
+        if self.range and not -1e100 <= self.range[0] < self.range[1] <= 1e100:
+            raise ValueError("give the range as its low end and then its high end, within ±1e100")
         return self
 
     @property

@@ -103,7 +103,7 @@ def test_the_rows_are_enough_and_a_thirtieth_of_them_is_not(privacy, epsilon, de
         ("--epsilon 1 --privacy local --sites 900 --delta 1e-6", "no use for a delta"),
         ("--epsilon 1 --privacy distributional --rows 10", "delta > 0"),
         ("--tolerance 0.01 --rows 100", "sample is too small"),
-        ("--epsilon 1 --range 5 1", "range"),
+        ("--epsilon 1 --range 5 1", "low end and then"),
     ],
 )
 def test_bad_input_exits_2(run, arguments, cause):

@@ -35,7 +35,7 @@ def test_a_served_site_is_previewed_as_it_is_at_home(tmp_path, frame, schema):
     with Server.of(tmp_path / "north", Limits()) as server:
         far = connect(server.url, Tokens(tmp_path / "north").issue("ann"))
         (there,), (here,) = preview(PlanRequest.of(far, 0.5)), preview(PlanRequest.of(site, 0.5))
-    assert there.left_epsilon == here.left_epsilon == 0.25 and "assumes" in there.note
+    assert there.left_epsilon == here.left_epsilon == 0.25 and there == here
 
 
 def test_a_call_within_a_study_is_foretold_to_cost_nothing_more(run, files):
