@@ -53,7 +53,8 @@ class Evaluation(BaseResult):
     metrics, sds : dict
         By name. Indexing the result gives a metric too.
     calibration : list of dict
-        For each bin of the predicted probability: its ends, rows and observed rate.
+        For each bin of the predicted probability that clearly holds rows: its ends, rows and
+        observed rate.
     guarantee : Guarantee
         What was spent.
     """
@@ -166,7 +167,7 @@ def evaluate(
     again = np.random.default_rng(0).normal(answer.values, answer.sd, (_DRAWS, len(answer.values)))
     metrics, others = scorer.metrics(answer.values), [*map(scorer.metrics, again)]
     sds = {name: float(np.std([other[name] for other in others])) for name in metrics}
-    return Evaluation(metrics, sds, scorer.calibration(answer.values), guarantee)
+    return Evaluation(metrics, sds, scorer.calibration(answer.values, answer.sd), guarantee)
 
 
 @dataclass(frozen=True)
@@ -228,13 +229,14 @@ class _Probabilities:
         found["calibration_error"] = abs(yes - centres * (no + yes)).sum()
         return {name: float(np.clip(value, 0, 1)) for name, value in found.items()} | {"rows": rows}
 
-    def calibration(self, values: Floats) -> list[dict[str, float]]:
+    def calibration(self, values: Floats, sd: float) -> list[dict[str, float]]:
+        """The bins that clearly hold rows. Noise alone gives the others any observed rate."""
         no, yes = self._counts(values).clip(min=0).tolist()
         ends = self._marks[::2].tolist()
         return [
             {"from": ends[i], "to": ends[i + 1], "rows": a + b, "observed": b / (a + b)}
             for i, (a, b) in enumerate(zip(no, yes, strict=True))
-            if a + b > 0
+            if a + b > 4.5 * sd
         ]
 
 
@@ -261,7 +263,7 @@ class _Errors:
         (low, high), rows = self._range, max(float(values.sum()), 1.0)
         return {"rmse": (high - low) * float(np.clip(values[0] / rows, 0, 1)) ** 0.5, "rows": rows}
 
-    def calibration(self, values: Floats) -> list[dict[str, float]]:
+    def calibration(self, values: Floats, sd: float) -> list[dict[str, float]]:
         return []
 
 

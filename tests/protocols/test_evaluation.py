@@ -81,3 +81,12 @@ def test_a_site_made_anew_cannot_tell_which_rows_were_held_back(frame, schema):
         privdl.evaluate(model, again, epsilon=1)
     assert again.ledger.spent()[0] == 0
     assert privdl.evaluate(model, first, epsilon=1)["rows"] == pytest.approx(800, abs=250)
+
+
+def test_calibration_leaves_out_bins_that_are_only_noise(frame, schema):
+    """Seeded. One of the 19 empty bins would show in about 1 seed of 10; half of them used to."""
+    site = privdl.SimulatedSite(frame, schema, privdl.Budget(1), seed=0)
+    model = privdl.ConjunctionClassifier(epsilon=1).fit(ExactSite(frame, schema)).model_
+    exact = evaluate(model, ExactSite(frame, schema), rows="all", epsilon=1).calibration
+    noisy = evaluate(model, site, rows="all", epsilon=0.1).calibration
+    assert noisy and {line["from"] for line in noisy} <= {line["from"] for line in exact}
