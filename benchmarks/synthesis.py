@@ -19,7 +19,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 
 import privdl
+from privdl.core.budget import Charge
 from privdl.ingest.intake import read_table
+from privdl.protocols.binning import onto_simplex
 from privdl.protocols.synthesis.tuning import LAPLACE, SynthesisTuning
 from privdl.queries import Categorical
 
@@ -57,6 +59,39 @@ def pair_distance(real, other):
     return np.mean([distance(a, b) for a, b in combinations(real, 2)])
 
 
+def noisy_columns(real, schema, epsilon, delta, rng):
+    """Independent columns from histograms on the scoring grid, for the whole budget.
+
+    They are given free what privdl pays to learn: the rows' number, and which cells can be filled.
+    """
+    cells = {
+        name: np.union1d(real[name], np.arange(grid_size(real[name], schema[name])))
+        for name in real
+    }
+    power = 2 / 3 if delta else 1 / 2  # This division of the budget has the least total error.
+    whole, made = sum(len(each) ** power for each in cells.values()), {}
+    for name, each in cells.items():
+        share = len(each) ** power / whole
+        if delta:
+            sd = (share * Charge.of("gaussian", epsilon, delta).mu_squared) ** -0.5
+            noise = rng.normal(0, sd, len(each))
+        else:
+            noise = rng.laplace(0, 1 / (share * epsilon), len(each))
+        chances = onto_simplex(
+            (np.bincount(real[name], None, each[-1] + 1)[each] + noise) / len(real)
+        )
+        places = np.searchsorted(chances.cumsum()[:-1], (np.arange(len(real)) + 0.5) / len(real))
+        made[name] = rng.permutation(each[places])
+    return pd.DataFrame(made)
+
+
+def grid_size(codes, spec):
+    if isinstance(spec, Categorical):
+        return len(spec.categories)
+    whole = np.ptp(spec.range) < 32 and codes[codes < 32].max() <= np.ptp(spec.range)
+    return int(np.ptp(spec.range)) + 1 if whole else 32
+
+
 def auc(train, test, schema):
     kinds = [isinstance(schema[name], Categorical) for name in schema.features]
     model = HistGradientBoostingClassifier(categorical_features=kinds, random_state=0)
@@ -76,6 +111,7 @@ def measure(folder, epsilon, delta, tuning, seed, with_auc):
     rng = np.random.default_rng(seed)
     found["pairs"] = pair_distance(real, made)
     found["independent"] = pair_distance(real, real.apply(rng.permutation))
+    found["noisy columns"] = pair_distance(real, noisy_columns(real, schema, epsilon, delta, rng))
     aim = AIM.get(folder.name, {}).get(epsilon, (np.nan, np.nan)) if delta else (np.nan, np.nan)
     found["of AIM's"] = found["pairs"] / aim[0]
     if with_auc and len(getattr(schema[schema.target], "categories", ())) == 2:

@@ -8,6 +8,7 @@ import privdl
 from privdl import Budget, ExactSite, InputError, Schema, SimulatedSite, Site, Synthesizer
 from privdl.core.work import Work
 from privdl.ingest.intake import read
+from privdl.protocols.binning import onto_simplex
 from privdl.protocols.synthesis import measuring
 
 WARD = Schema.of(
@@ -149,3 +150,17 @@ def test_files_are_marked_and_never_replace_real_rows(files, run, model):
     run("sample ward.json --out ward.csv --rows 200")
     written = pd.read_csv("ward.csv")
     assert set(written["note"]) == {"'=1+1", "plain"} and len(written["left"][0]) == 10
+
+
+@pytest.mark.parametrize("delta", [0, 1e-6])
+def test_a_small_table_s_columns_are_as_close_as_histograms_with_the_whole_budget(delta):
+    """Seeded. It fails if a column is taken for whole numbers, or if none is smoothed."""
+    rng, edges = np.random.default_rng(0), np.linspace(-5, 5, 33)
+    rows = pd.DataFrame(rng.normal(size=(3000, 16)), columns=list("abcdefghijklmnop"))
+    schema = privdl.Schema.of({name: {"range": [-5, 5]} for name in rows})
+    site = privdl.SimulatedSite(rows, schema, privdl.Budget(1, delta), seed=0)
+    made = privdl.synthesize(site, epsilon=1, delta=delta).sample(3000, seed=0)
+    real, ours = (np.array([np.histogram(t[c], edges)[0] for c in t]) for t in (rows, made))
+    noise = rng.normal(0, 4.23 * 4, real.shape) if delta else rng.laplace(0, 16, real.shape)
+    plain = np.array([3000 * onto_simplex(line / 3000) for line in real + noise])
+    assert abs(ours - real).sum() < abs(plain - real).sum()

@@ -48,6 +48,18 @@ class NumberAxis(Strict):
         kernel = np.exp(-(((place[:, None] - place) / 0.15) ** 2) / 2)
         return 0.3 * np.eye(self.present) + 0.7 * kernel / kernel.sum(axis=1, keepdims=True)
 
+    def roughness(self) -> Floats:
+        """Lines that give 0 on smooth counts: third differences of the inner cells' densities.
+
+        The end cells and any that were split are left alone, since rows pile up there.
+        """
+        widths = np.diff(self.edges)
+        usual = abs(widths - (median := np.median(widths))) <= median / 2
+        usual[[0, -1]] = False
+        scales = np.divide(median, widths, np.zeros(self.present), where=usual)
+        lines = np.diff(scales[:, None] * np.eye(self.present, size(self)), 3, axis=0)
+        return lines[np.count_nonzero(lines, axis=1) == 4]
+
     def values(self, codes: Codes, rng: np.random.Generator) -> NDArray[Any]:
         """A value spread evenly over each row's cell."""
         starts = np.array([*self.edges[:-1], np.nan])
@@ -86,6 +98,11 @@ class CategoryAxis(Strict):
 
     def smoother(self, mass: Floats) -> Floats | None:
         return None
+
+    def roughness(self) -> Floats:
+        """Lines that give 0 on equal counts."""
+        cells = np.eye(self.present, size(self))
+        return cells - cells.mean(axis=0)
 
     def values(self, codes: Codes, rng: np.random.Generator) -> NDArray[Any]:
         """Each row's category, as its position. One past the last is missing."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 
@@ -47,7 +48,7 @@ def cut_columns(
 ) -> tuple[list[Cut], float]:
     """Each column's cells, and a noisy count of the rows."""
     schema = plan.schema
-    whole = _whole_columns(plan, names, tuning.whole_share)
+    whole = _whole_columns(plan, names, tuning)
     edges = {name: _equal_edges(schema, name, whole[name]) for name in whole}
     cells = [_bins(name, edges[name]) if name in edges else Categories(name) for name in names]
     # This division of the share gives the least error, summed over all cells.
@@ -90,7 +91,7 @@ def wholeness(name: str) -> Cells:
     return FirstMatch((Between(column, 0, 0), Between(fraction, 0, 0), Between(column)))
 
 
-def _whole_columns(plan: Plan, names: Sequence[str], share: float) -> dict[str, bool]:
+def _whole_columns(plan: Plan, names: Sequence[str], tuning: SynthesisTuning) -> dict[str, bool]:
     specs = {n: spec for n in names if not isinstance(spec := plan.schema[n], Categorical)}
     whole = {name: isinstance(spec, Date) for name, spec in specs.items()}
     unknown = [
@@ -99,10 +100,22 @@ def _whole_columns(plan: Plan, names: Sequence[str], share: float) -> dict[str, 
         if not whole[name] and math.floor(spec.range[1]) >= math.ceil(spec.range[0]) + 1
         if max(map(abs, spec.range)) < 2.0**51
     ]
-    tables = ask_tables(plan, [wholeness(name) for name in unknown], [1.0] * len(unknown), share)
+    if not unknown:
+        return whole
+    cells, worth = [wholeness(name) for name in unknown], [1.0] * len(unknown)
+    tables = ask_tables(plan, cells, worth, tuning.whole_share)
+    rows, sd = max(fmean(table.counts.sum() for table in tables), 1), tables[0].variance ** 0.5
+    # Together the columns may show that nearly all are whole, where no one of them shows it.
+    mostly = fmean(table.counts[2] for table in tables) + 2 * sd / len(tables) ** 0.5 < rows / 5
+    # A mistake here spoils a column, so look again unless the rows are about 6 sds of noise.
+    if not mostly and (factor := (6 * sd / rows) ** plan.norm) > 1.5:
+        share = min(factor * tuning.whole_share, tuning.most_whole_share)
+        tables = list(map(NoisyTable.pooled, tables, ask_tables(plan, cells, worth, share)))
     for name, table in zip(unknown, tables, strict=True):
         _, wholes, fractions, _ = table.counts
-        whole[name] = bool(fractions < min(4 * table.variance**0.5, max(wholes / 2, 0.5)))
+        sd, (low, high) = table.variance**0.5, specs[name].range
+        like_a_score = mostly and low % 1 == high % 1 == 0 and high - low < BINS
+        whole[name] = bool(fractions < min(4 * sd, max(wholes / 2, 2 * sd * like_a_score, 0.5)))
     return whole
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import combinations, islice
+from statistics import fmean
 
 import numpy as np
 
@@ -71,10 +72,18 @@ class Synthesis:
             (each,): cut.table for each, cut in zip(self._fine, cuts, strict=True)
         }
         self.mixture = Mixture(self.axes, self._masses, tuning.components)
-        if self._count_again():
+        part = np.interp(self._noise(), (tuning.recount_from, tuning.recount_all), (0, 1))
+        if part < 0.9 and names[1:]:
+            self._count_again(float(part))
             pairs = self._screen()
             self._fit(tuning.first_steps)
-            self._measure_again({pair: self._strength(pair) for pair in pairs})
+            strengths = {pair: self._strength(pair) for pair in pairs}
+            if plan.norm == 2:  # A second Laplace count adds too little to the first.
+                # Where columns are nearly independent, their own noise is most of a pair's error.
+                self._count_again(0.9 * (1 - fmean(strengths.values()) / self._noise()))
+            self._measure_again(strengths)
+        else:
+            self._count_again(1.0)
         self._fit(tuning.last_steps)
 
     def _screen(self) -> list[Pair]:
@@ -95,16 +104,15 @@ class Synthesis:
         self._measure(margins, [self._weight(pair) for pair in pairs], share)
         return pairs
 
-    def _count_again(self) -> bool:
-        """Count single columns again if they are too noisy. True if any of the plan is left."""
-        margins: list[Margin] = [(each,) for each in self._fine]
-        noise = np.mean([self.tables[margin].noise(self.rows) for margin in margins])
-        limits = self._tuning.recount_from, self._tuning.recount_all
-        part = float(np.interp(noise, limits, [0, 1])) if margins[1:] else 1.0
+    def _noise(self) -> float:
+        """Of the mean histogram, in total variation."""
+        return fmean(self.tables[(each,)].noise(self.rows) for each in self._fine)
+
+    def _count_again(self, part: float) -> None:
+        """Spend `part` of what is left on single columns, unless that is too little to help."""
         if part > 0.1:
-            worth = [each.size**0.5 for each in self._fine]
-            self._measure(margins, worth, self._plan.left * (part if part < 0.9 else 1))
-        return part < 0.9
+            margins: list[Margin] = [(each,) for each in self._fine]
+            self._measure(margins, [each.size**0.5 for each in self._fine], self._plan.left * part)
 
     def _measure_again(self, strengths: dict[Pair, float]) -> None:
         tuning = self._tuning
@@ -163,7 +171,11 @@ class Synthesis:
         self.rows = max(float(np.average([t.counts.sum() for t in tables], None, precisions)), 1)
         mu = math.sqrt(sum(1 / table.variance for table in tables))
         penalty = self._tuning.penalty * math.sqrt(self.rows * mu / len(self.axes))
-        self.mixture.fit(self.tables, self.rows, penalty, steps)
+        singles = {
+            (each,): self.tables[each,].smoothed(axis.roughness())
+            for each, axis in zip(self._fine, self.axes, strict=True)
+        }
+        self.mixture.fit(self.tables | singles, self.rows, penalty, steps)
 
     def _merged(self, column: int, most: int, most_categories: int = 10**6) -> Resolution:
         axis, cuts = self.axes[column], tuple[float, ...]()

@@ -28,6 +28,17 @@ class NoisyTable:
         """The mean total-variation distance that normal noise puts between it and the truth."""
         return float(self.counts.size * np.sqrt(self.variance / (2 * np.pi)) / rows)
 
+    def smoothed(self, roughness: Floats) -> "NoisyTable":
+        """One column's counts, fitted under the penalty λ·|roughness @ counts|².
+
+        λ has the least estimated error (Stein's unbiased estimate), so it is 0 for a jagged column.
+        """
+        values, vectors = np.linalg.eigh(roughness.T @ roughness)
+        kept = 1 / (1 + np.outer([0, *np.geomspace(0.03, 1000, 20)], values.clip(min=0)))
+        parts = vectors.T @ self.counts
+        best = kept[(((1 - kept) * parts) ** 2 + 2 * self.variance * kept).sum(axis=1).argmin()]
+        return NoisyTable(vectors @ (best * parts), self.variance * float(best.mean()))
+
     def pooled(self, other: "NoisyTable") -> "NoisyTable":
         """Two measurements of one table, weighted by inverse variance."""
         part = other.variance / (self.variance + other.variance)

@@ -9,6 +9,7 @@ from privdl.protocols.synthesis.axes import Codes
 
 # Limits on rows × columns², and on cells. Past them, the scatter matters less than the time.
 _MOST_COUNTED, _MOST_REDRAWN, _MOST_CELLS = 2e8, 1e7, 4_000
+_MOST_STRATIFIED = 100_000
 _SWEEPS, _LEAST_BATCHES, _BATCH_ROWS = 2, 50, 300
 
 
@@ -39,7 +40,10 @@ class _Column:
         self._size, self._ends = len(chances), chances.T.cumsum()
 
     def draw(self, components: Codes, rng: np.random.Generator) -> Codes:
-        places = components + rng.uniform(1e-9, 1 - 1e-9, len(components))
+        places = rng.uniform(1e-9, 1 - 1e-9, rows := len(components))
+        if rows <= _MOST_STRATIFIED:  # One draw from each of `rows` equal parts scatters less.
+            places = (rng.permutation(rows) + places) / max(rows, 1)
+        places = places.clip(1e-9, 1 - 1e-9) + components
         return np.searchsorted(self._ends, places) % self._size
 
 

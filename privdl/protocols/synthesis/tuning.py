@@ -18,6 +18,7 @@ class SynthesisTuning:
     """Shares are of the whole plan, unless said otherwise."""
 
     whole_share: float = 0.01  # To find the columns of whole numbers.
+    most_whole_share: float = 0.06  # For a second look at them.
     histogram_share: float = 0.14
     missing_sds: float = 3.5  # A column has missing values if their count is this far above 0.
     most_categories: int = 64
@@ -51,6 +52,8 @@ LAPLACE = SynthesisTuning(
     whole_share=0.015,
     histogram_share=0.13,
     split_share=0.01,
+    recount_from=0.05,
+    recount_all=0.18,
     screen_share=0.5,
     screen_signal=2.0,
     triple_share=0.0,
