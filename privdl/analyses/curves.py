@@ -1,6 +1,5 @@
 """Survival curves by group."""
 
-import html
 import math
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +23,7 @@ from privdl.queries.guarantee import Guarantee
 from privdl.queries.plan import Epsilon
 from privdl.queries.spending import Job, Spending, delivering, spend
 from privdl.report.page import render
+from privdl.results import TableResult
 
 MAX_CURVES = 100
 _COLUMNS = ("time", "survival", "low", "high", "at_risk")
@@ -39,7 +39,7 @@ class LogRank:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Survival:
+class Survival(TableResult):
     """Kaplan–Meier curves, with 95% bands that count both sampling and noise.
 
     A band holds at each time, not at all at once. A curve ends where the noise hides its rows.
@@ -76,7 +76,7 @@ class Survival:
             for group, c in self.curves.items()
         ]
 
-    def _records(self) -> list[dict[str, Any]]:
+    def records(self) -> list[dict[str, Any]]:
         return [
             {"group": group} | dict(zip(_COLUMNS, line, strict=True))
             for group, curve in self.curves.items()
@@ -85,14 +85,14 @@ class Survival:
 
     def to_frame(self) -> Any:
         """The curves: group, time, survival, low, high, and the rows still `at_risk` after it."""
-        return frame_of(self._records(), ["group"])
+        return frame_of(self.records(), ["group"])
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON. A median that is not reached is None."""
         medians = [{k: None if v == math.inf else v for k, v in m.items()} for m in self._medians()]
         return (
             {"time": self.time, "event": self.event, "medians": medians}
-            | {"log_rank": self.log_rank and vars(self.log_rank), "curves": self._records()}
+            | {"log_rank": self.log_rank and vars(self.log_rank), "curves": self.records()}
             | {"guarantee": self.guarantee.model_dump(mode="json")}
         )
 
@@ -129,16 +129,6 @@ class Survival:
             f"{'Each n is a noisy count. ' * self.guarantee.private}"
             f"Spent: {self.guarantee}."
         )
-
-    def _shown(self) -> Any:
-        headings, lines = self.table()
-        return frame_of([dict(zip(headings, line, strict=True)) for line in lines], headings)
-
-    def _repr_html_(self) -> str:
-        return f"{self._shown().to_html(index=False)}<p>{html.escape(self.note)}</p>"
-
-    def __repr__(self) -> str:
-        return f"{self._shown().to_string(index=False)}\n{self.note}"
 
 
 def _halfway(times: Floats, survival: Floats) -> float:

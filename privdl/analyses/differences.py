@@ -1,6 +1,5 @@
 """The difference between two groups."""
 
-import html
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from privdl.core.budget import Amount
-from privdl.core.schema import Numeric
+from privdl.core.schema import Date, Numeric
 from privdl.errors import InputError
 from privdl.protocols.statistics.contrasts import LINKS, GroupContrast, Means, Risks, TwoSamples
 from privdl.protocols.statistics.events import BinaryOutcome, is_filter
 from privdl.protocols.statistics.grouping import BinsOption, Groups, one_column
-from privdl.protocols.statistics.results import frame_of, p_text, rounded
+from privdl.protocols.statistics.results import frame_of, nearest_date, p_text, rounded
 from privdl.protocols.statistics.summaries import Summarise, rows_per_person
 from privdl.queries import Counts
 from privdl.queries.federation import Sites, federation
@@ -23,10 +22,11 @@ from privdl.queries.filters import Where, condition
 from privdl.queries.guarantee import Guarantee
 from privdl.queries.plan import Epsilon
 from privdl.queries.spending import Spending, delivering, spend
+from privdl.results import BaseResult
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Difference:
+class Difference(BaseResult):
     """One group against another, in the population that the rows were drawn from.
 
     Attributes
@@ -47,6 +47,7 @@ class Difference:
     groups: tuple[Any, Any]
     contrast: GroupContrast
     guarantee: Guarantee
+    dates: bool = False  # If so, the means are dates and their difference is in days.
 
     @property
     def value(self) -> float:
@@ -73,34 +74,31 @@ class Difference:
         """The limits for the population's value. They count both sampling and noise."""
         return self.contrast.interval(confidence)
 
-    def _record(self) -> dict[str, Any]:
-        return (
+    def records(self) -> list[dict[str, Any]]:
+        """One line: outcome, measure, group, reference, value, low, high and p_value."""
+        return [
             {"outcome": self.outcome, "measure": self.contrast.measure}
             | dict(zip(("group", "reference"), self.groups, strict=True))
             | {"value": self.value, "low": self.low, "high": self.high, "p_value": self.p_value}
-        )
+        ]
 
     def to_frame(self) -> Any:
-        """One line: outcome, measure, group, reference, value, low, high and p_value."""
-        return frame_of([self._record()], ["group", "reference"])
+        """`records` as a DataFrame."""
+        return frame_of(self.records(), ["group", "reference"])
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON. An infinite limit is None."""
-        record = {k: None if v == math.inf else v for k, v in self._record().items()}
+        record = {k: None if v == math.inf else v for k, v in self.records()[0].items()}
         return record | {
             "each": list(self.each),
             "guarantee": self.guarantee.model_dump(mode="json"),
         }
 
-    def _repr_html_(self) -> str:
-        return f"<p>{'<br>'.join(map(html.escape, repr(self).splitlines()))}</p>"
-
     def __repr__(self) -> str:
         value, low, high = rounded(self.value, self.low, self.high)
-        pairs = zip(self.groups, self.each, strict=True)
-        sides = " against ".join(
-            f"{group} ({float(f'{figure:.4g}'):,.15g})" for group, figure in pairs
-        )
+        each = [nearest_date(x) if self.dates else f"{float(f'{x:.4g}'):,.15g}" for x in self.each]
+        sides = " against ".join(map("{} ({})".format, self.groups, each))
+        value += " days" * self.dates
         return (
             f"{self.outcome} by {self.by}: {sides}\n"
             f"{self.contrast.measure.replace('_', ' ')} {value} "
@@ -187,14 +185,14 @@ def difference(
         events, others, _ = answer.values.reshape(-1, 3)[places].T
         pair = Risks(events, others, answer.noises, rows_per_person(guarantee), "ratio" in measure)
     compared = divided.names[places[0]], divided.names[places[1]]
-    return Difference(
-        column, next(iter(divided.labels)), compared, GroupContrast(pair, measure), guarantee
-    )
+    dates = measure == "mean_difference" and isinstance(schema[column], Date)
+    contrast = GroupContrast(pair, measure)
+    return Difference(column, next(iter(divided.labels)), compared, contrast, guarantee, dates)
 
 
 def _two_of(divided: Groups, chosen: Sequence[Any] | None) -> list[int]:
     """The positions of the group and of its reference."""
-    known = [str(name) for name in divided.names[:-1]]
+    known = [str(label) for (label,) in divided.keys if label is not None]
     if chosen is None and len(known) == 2:
         return [1, 0]
     names = [str(name) for name in chosen] if isinstance(chosen, list | tuple) else []

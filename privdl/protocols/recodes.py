@@ -11,8 +11,9 @@ from privdl.errors import InputError
 from privdl.ingest.parsing import CellCounts, warn_of_unknown
 
 _WAY_OUT = (
-    "A model holds no recodes, so give the schema that has them with schema= (--schema). If these "
-    "rows need none, say so with schema=model.table (--no-recodes)."
+    "A model holds no recodes, so give the schema that has them: --schema, predict(rows, schema), "
+    "or an estimator's set_params(schema=...). If these rows need none, give --no-recodes, or the "
+    "model's own `table` as the schema."
 )
 
 
@@ -64,6 +65,8 @@ class Reading:
 
 def spellings_for(table: Schema, own: Schema) -> dict[str, Spelling]:
     """The spellings of `own`, with its missing codes that `table` lacks as further recodes."""
+    if not isinstance(own, Schema):
+        raise InputError(f"schema must be a Schema, as from Schema.read(path), not {own!r:.60}.")
     spellings = dict(own.spellings)
     for name in own.columns.keys() & table.sources(table.columns):
         if extra := set(own[name].missing) - set(table[name].missing):

@@ -175,4 +175,4 @@ def test_a_site_s_group_has_only_that_site_s_noise():
     counts = privdl.count(sites, by="site", epsilon=1)
     twin = SimulatedSite(ROWS, SCHEMA, Budget(1), seed=0)
     assert counts.sd == privdl.count(twin, epsilon=1).sd
-    assert counts.value[-1] == 0 and abs(counts.value[:-1] - len(ROWS)).max() < 15
+    assert len(counts.value) == 9 and abs(counts.value - len(ROWS)).max() < 15

@@ -120,3 +120,11 @@ def test_outliers_in_one_group_are_covered_and_clean_groups_keep_their_power():
 
     assert sum(low < 0.004 * 55 < high for low, high in trials(0, 0.004)) >= 25
     assert sum(low > 0 for low, _ in trials(0.15, 0)) >= 18
+
+
+def test_sites_can_be_compared_and_dates_are_shown_as_dates():
+    schema = privdl.Schema.of({"seen": {"range": ["2020-01-01", "2030-01-01"]}})
+    days = {"b": ["2024-03-01", "2024-03-03"], "a": ["2024-02-01", "2024-02-03"]}
+    sites = [privdl.ExactSite({"seen": seen}, schema, name=name) for name, seen in days.items()]
+    text = repr(privdl.difference(sites, "seen", by="site", epsilon=1))
+    assert "b (2024-03-02) against a (2024-02-02)" in text and "29 days" in text

@@ -47,7 +47,7 @@ class Groups:
     """Every combination of some columns' categories or bins. With no column, one group."""
 
     cells: Cross = field(default_factory=lambda: Cross(()))
-    # Each column's cells. The last, None, is for missing values.
+    # Each column's cells. None, the last, is for missing values.
     labels: dict[str, list[Any]] = field(default_factory=dict)
     sites: Mapping[str, str] = field(default_factory=dict)  # If by site: identities, by label.
 
@@ -66,10 +66,11 @@ class Groups:
             # In order of name, so that the call is the same in whatever order the sites come.
             pairs = zip(sites, sites.identities.items(), strict=True)
             identities = dict(label for _, label in sorted(pairs, key=lambda pair: pair[0].name))
-            axes[SITE] = FirstMatch(tuple(map(AtSite, identities.values()))), list(identities)
+            # The last site takes the cell for no match, since no row lacks a site.
+            axes[SITE] = FirstMatch(tuple(map(AtSite, identities.values()))[:-1]), [*identities]
         cells = Cross(tuple(axes[name][0] for name in names))
         cells.validate(schema)
-        return cls(cells, {name: [*axes[name][1], None] for name in names}, identities)
+        return cls(cells, {name: axes[name][1] for name in names}, identities)
 
     def ask(self, plan: Plan, query: Query, share: float) -> Answer:
         """The totals of a query whose cells are these, or are `crossed` with them.
@@ -79,7 +80,7 @@ class Groups:
         if not self.sites or isinstance(plan, SharedPlan):
             return plan.ask(query, share)
         answers, axis = plan.ask_each(query, share), list(self.labels).index(SITE)
-        owners = np.array([self.sites.get(key[axis], "") for key in self.keys])
+        owners = np.array([self.sites[key[axis]] for key in self.keys])
         owners = np.concatenate([owners.repeat(n // len(owners)) for n in answers[0].widths])
         values = np.zeros(len(owners))
         for (site, _), answer in zip(plan.members, answers, strict=True):
@@ -158,7 +159,7 @@ def _for_each(bins: BinsOption, numeric: list[str], schema: Schema) -> dict[str,
 
 def _axis(name: str, spec: Numeric | Categorical, cuts: Any) -> tuple[Cells, list[Any]]:
     if isinstance(spec, Categorical):
-        return Categories(name), list(spec.categories)
+        return Categories(name), [*spec.categories, None]
     if isinstance(cuts, str):
         return _calendar(name, spec, cuts)
     low, high = spec.range
@@ -171,7 +172,7 @@ def _axis(name: str, spec: Numeric | Categorical, cuts: Any) -> tuple[Cells, lis
     else:
         labels = [f"[{a:.15g}, {b:.15g})" for a, b in pairwise([low, *edges, high])]
         labels[-1] = labels[-1][:-1] + "]"
-    return Bins(Column(name), tuple(edges)), labels
+    return Bins(Column(name), tuple(edges)), [*labels, None]
 
 
 def _equal(spec: Numeric, count: Any) -> list[float]:
@@ -230,4 +231,4 @@ def _calendar(name: str, spec: Numeric, period: str) -> tuple[Cells, list[Any]]:
     if len(starts) > MAX_BINS:
         raise InputError(f"{name!r} spans over {MAX_BINS:,} months. Give 'year' or cut points.")
     labels = [start.year if period == "year" else start.isoformat()[:7] for start in starts]
-    return Bins(Column(name), tuple(map(Date.to_number, starts[1:]))), labels
+    return Bins(Column(name), tuple(map(Date.to_number, starts[1:]))), [*labels, None]

@@ -19,7 +19,7 @@ MAX_NUMBERS = 400_000  # In one answer.
 MAX_EDGES = 4_000
 EXACT = 0.08  # Counts with less noise than this are known once rounded.
 _BISECTIONS = 12
-_TAIL_RATIO = 1.45  # Each cell of a tail reaches about so many times as far as the one before.
+_TAIL_RATIO = 1.45  # Of the distances from the median to two successive edges in a tail.
 Members = NDArray[np.bool_]  # A line for each set of groups that is reported as one.
 
 
@@ -111,9 +111,9 @@ class Distribution:
     def _fitted(self, points: Floats, shape: Floats, line: Members, rough: float) -> Floats:
         """The rows in each cell between `points`: the posterior mean under a Gaussian prior.
 
-        A priori the rows follow `shape`, times a smooth curve, times an error in each cell of
-        about `rough` of itself. So a noisy count moves the estimate little where few rows are
-        expected. The prior has no part in any interval.
+        The prior mean is in proportion to `shape`. Its covariance allows for a smooth relative
+        error, and for one of about `rough` in each cell. So a noisy count moves the estimate
+        little where few rows are expected. The prior has no part in any interval.
         """
         cells = [np.searchsorted(h.edges, points[:-1], side="right") for h in self.histograms]
         sums = np.vstack(
@@ -145,7 +145,7 @@ class Distribution:
         return np.where(at_origin, outline.origin, rounded)
 
     def brackets(self, members: Members, levels: Floats, sd: float) -> Floats:
-        """Cuts on either side of each quantile, as near as noise of `sd` lets counts confirm."""
+        """Cuts on either side of each quantile, as close as counts with noise `sd` resolve."""
         points, below = self.cumulative(members)
         last, cuts, widths = self.histograms[-1], [], []
         for line, size in zip(below, members.sum(axis=1), strict=True):

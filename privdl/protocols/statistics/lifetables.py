@@ -20,8 +20,8 @@ MAX_TIMES = 20_000
 _LOCATE, _PILOT = 0.08, 0.08  # Shares of the plan.
 # The test's variance is itself noisy. Without this factor, it rejected a true null 7% of the time.
 _CAUTION = 1.2
-_KNOWN = 1.7  # A curve goes on while its rows at risk are so many sds of their noise.
-_OUTLASTING = 2.5  # And it ends at a time that so many sds of rows are seen to reach.
+_KNOWN = 1.7  # A span is used while its rows at risk are this many noise sds above 0.
+_OUTLASTING = 2.5  # A curve ends at the last time that this many noise sds of rows reach.
 
 
 def most_times(groups: Groups) -> int:

@@ -28,21 +28,21 @@ from privdl.queries import (
 )
 from privdl.queries.margins import reach
 
-CLEAR = 3.5  # A count of so many sds of noise is not that of an empty cell.
-STEPS = (0.01, 0.1, 1.0)
-_ZOOMS = 8  # At most.
+CLEAR = 3.5  # A cell is taken to hold rows if its count is this many noise sds above 0.
+STEPS = (0.01, 0.1, 1.0)  # What values may have been rounded to.
+_ZOOMS = 8  # The most further looks at one column.
 _LADDER = 2.0 ** -np.array([4, 5, 6, 7, 8, 9, 10, 12, 14, 17, 20, 24, 28])
 
 
 @dataclass(frozen=True)
 class Outline:
-    """Roughly where a column's rows lie: `below[i]` of them are under `points[i]`."""
+    """A rough distribution function: the fraction `below[i]` of the rows is under `points[i]`."""
 
     column: str
     range: tuple[float, float]
     points: Floats
     below: Floats  # Rises from 0 to 1.
-    rows: float = 0.0  # That have a value, and that the noise does not hide.
+    rows: float = 0.0  # How many were counted in the cells that clearly hold some.
     step: float = 0.0  # If not 0, nearly all values are multiples of it.
 
     @classmethod
@@ -124,7 +124,8 @@ class Outline:
 def locate(plan: Plan, columns: Sequence[str], rows: float, share: float) -> list[Outline]:
     """Each column's outline, for about `share` of the plan. `rows` is a noisy count.
 
-    Plenty of rows take less, and a column that needs a closer look up to as much again.
+    With many rows it spends less. A column whose rows crowd into one cell is counted again in
+    finer cells, for up to as much again.
     """
     outlines = [Outline.flat(name, plan.schema.numeric(name)) for name in columns]
     edges = [outline.edges(_first_cuts(outline)) for outline in outlines]
@@ -195,7 +196,7 @@ def _find_steps(plan: Plan, outlines: list[Outline], most: float) -> list[Outlin
 
 
 def _steps_to_try(outline: Outline) -> list[float]:
-    """From fine to coarse, those that are neither lost in the column's spread nor beyond it."""
+    """From fine to coarse, the steps that are large enough to matter and fit the values."""
     if outline.step or not outline.rows:
         return []
     spread, largest = np.ptp(outline.quantiles([0.25, 0.75])), abs(outline.quantiles([0, 1])).max()

@@ -31,7 +31,7 @@ class ClippedMoments:
     noises: tuple[Noise, ...]
     tails: tuple[Tail, Tail]
     range: tuple[float, float]  # The schema's.
-    hidden: bool = True  # Whether limits allow for outliers of which no count shows a sign.
+    hidden: bool = True  # Whether limits also allow for outliers that no count suggests.
 
     @property
     def _half(self) -> float:
@@ -50,7 +50,7 @@ class ClippedMoments:
         return mean, (second / rows.clip(min=1) - mean**2).clip(0, 1 - mean**2)
 
     def mean(self, members: Members) -> Floats:
-        """With the likeliest part that clipping took, as is `std`."""
+        """The clipped mean, plus an estimate of what clipping took. `std` is corrected too."""
         down, up = (tail.estimate(members)[0] for tail in self.tails)
         shift = (up - down) / self.rows(members).clip(min=1)
         return (self._unscaled(self._scaled(members)[0]) + shift).clip(*self.range)
@@ -60,7 +60,7 @@ class ClippedMoments:
         clipped, rows = self._unscaled(t), self.rows(members).clip(min=1)
         added = -((self.mean(members) - clipped) ** 2)
         for side, tail in zip((-1, 1), self.tails, strict=True):
-            first, second = tail.estimate(members) / rows  # About the median, so move them.
+            first, second = tail.estimate(members) / rows  # These are moments about the median.
             added += second + 2 * side * first * (tail.median - clipped)
         return self._as_std(variance + added / self._half**2, members)
 

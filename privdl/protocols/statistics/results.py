@@ -44,7 +44,7 @@ class Statistic:
     sd : float or ndarray
         The standard deviation of the noise. Counts and sums have one for all their cells.
     labels : dict
-        For each axis, its categories or bins. The last, None, is for missing values.
+        For each axis, its categories or bins. A column's last, None, is for missing values.
     guarantee : Guarantee
         What was spent.
 
@@ -141,6 +141,8 @@ class Statistic:
         value, low, high = self.records()[0].values()
         if not self.dates:
             value, low, high = rounded(value, low, high)
+        if self.readable()[0]["value"] == SWAMPED:
+            value = SWAMPED
         return f"{self.name}: {value} (95% interval {low} to {high}){spent}"
 
 

@@ -137,7 +137,7 @@ class Tail:
         return (limits * suspect).sum(axis=2) + hidden * (limits * ~suspect).max(axis=2)
 
     def thinning(self, members: Members, rows: Floats) -> Floats:
-        """The same for a long tail, whose rows thin out as 1/distance² to the end of the range."""
+        """An upper limit for a Pareto tail: the rows past a distance fall as 1/distance²."""
         if not self.outliers:
             return np.zeros((2, len(members)))
         sd = self.sd * members.sum(axis=1) ** 0.5

@@ -317,7 +317,10 @@ def histogram(
     array([2., 1., 0.])
     """
     sites = federation(sites)
-    columns = [*columns_named(by, sites.schema, site=True), one_column(column, sites.schema)]
+    columns = [
+        *columns_named(by, sites.schema, site=True),
+        one_column(column, sites.schema, site=True),
+    ]
     spending = Spending(epsilon, delta, share, shared, analyst, purpose, resume)
     return count(sites, by=columns, bins=bins, where=where, **vars(spending))
 

@@ -11,19 +11,17 @@ from privdl.core.columns import Date
 from privdl.core.derived import Threshold
 from privdl.core.expressions import Floats
 from privdl.protocols.binning import onto_simplex, roundest
+from privdl.protocols.statistics.scalars import remainder
 from privdl.protocols.synthesis.axes import Axis, CategoryAxis, NumberAxis
 from privdl.protocols.synthesis.mixture import NoisyTable
 from privdl.protocols.synthesis.tuning import SynthesisTuning, ask_tables
 from privdl.queries import (
-    Add,
-    Apply,
     Between,
     Bins,
     Categorical,
     Categories,
     Cells,
     Column,
-    Constant,
     FirstMatch,
     Plan,
     Schema,
@@ -31,7 +29,6 @@ from privdl.queries import (
 
 BINS = 32
 PARTS = 8  # Of a cell that is split.
-_ROUNDER = 1.5 * 2.0**52  # Adding this and taking it away rounds a float to a whole number.
 
 
 @dataclass(frozen=True)
@@ -86,8 +83,7 @@ def thresholds(schema: Schema, name: str, whole: bool) -> tuple[float, ...]:
 def wholeness(name: str) -> Cells:
     """Cells for 0, other whole numbers, fractions and missing."""
     column = Column(name)
-    rounded = Add((Add((column, Constant(_ROUNDER))), Constant(-_ROUNDER)))
-    fraction = Add((rounded, Apply("negative", column)))
+    fraction = remainder(column, 1)
     return FirstMatch((Between(column, 0, 0), Between(fraction, 0, 0), Between(column)))
 
 

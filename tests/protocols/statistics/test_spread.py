@@ -63,3 +63,8 @@ def test_the_sd_of_a_skewed_column_includes_its_hidden_tail(monkeypatch):
     assert 0.82 < median_ratio() < 1.15
     monkeypatch.setattr(Tail, "estimate", lambda tail, members: np.zeros((2, len(members))))
     assert median_ratio() < 0.82
+
+
+def test_a_lone_figure_that_noise_swamps_is_not_shown(frame, schema):
+    site = privdl.SimulatedSite(frame[:5], schema, privdl.Budget(1), seed=0)
+    assert "sd of age: ? (95%" in repr(privdl.std(site, "age", epsilon=0.1))
