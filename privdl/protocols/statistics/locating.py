@@ -90,6 +90,9 @@ class Outline:
         alone = np.convolve(clear, [1, 1, 0, 1, 1])[2:-2] == 0
         clear &= ~alone | (counts > min(reach(noises, 0.9995) * sd, 0.1 * counts[clear].sum()))
         beside = np.convolve(clear, [1, 1, 1])[1:-1] > 0
+        # A cell that an earlier look found empty stays so. It may be most of the range.
+        if self.rows:
+            beside &= clear | (np.diff(np.interp(points, self.points, self.below)) > 1e-6)
         masses = np.where(beside, counts.clip(min=sd / 2), 0)
         # Within a cell, keep the shape that is known. It matters in the wide cells at the ends.
         grid = np.union1d(points, self.points)

@@ -68,3 +68,14 @@ def test_the_sd_of_a_skewed_column_includes_its_hidden_tail(monkeypatch):
 def test_a_lone_figure_that_noise_swamps_is_not_shown(frame, schema):
     site = privdl.SimulatedSite(frame[:5], schema, privdl.Budget(1), seed=0)
     assert "sd of age: ? (95%" in repr(privdl.std(site, "age", epsilon=0.1))
+
+
+def test_a_closer_look_does_not_put_rows_back_at_the_end_of_a_vast_range():
+    """Seeded. A false cell spoils about 1 run in 20, so 3 of 10 is a false alarm in 100 seeds."""
+    rng, schema = np.random.default_rng(0), privdl.Schema.of({"x": {"range": [0, 1e5]}})
+    spoilt = 0
+    for _ in range(10):
+        x = rng.lognormal(0.4, 1, 4000)
+        site = privdl.SimulatedSite({"x": x}, schema, privdl.Budget(1), seed=rng)
+        spoilt += not 0.5 < privdl.std(site, "x", epsilon=1).value / x.std() < 2
+    assert spoilt < 3
