@@ -199,3 +199,14 @@ def test_a_shared_study_is_refused_free_where_there_is_no_roster(site):
     with pytest.raises(InputError, match="roster"):
         Study(site, 1, shared=True)
     assert site.ledger.spent()[0] == 0
+
+
+def test_a_shared_study_says_that_a_recovery_ended_it(frame, schema, tmp_path):
+    sites = [Site.create(tmp_path / name, frame, schema, Budget(2)) for name in "ab"]
+    roster = privdl.roster([site.key() for site in sites], colluders=0)
+    for site in sites:
+        site.join(roster, roster.fingerprint)
+    study = privdl.Study(sites, 1, shared=True)
+    sites[0].recover()
+    with pytest.raises(privdl.InputError, match="recovered from a backup"):
+        privdl.count(study, share=0.1)

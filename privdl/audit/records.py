@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from privdl.core.ledger import answers, head_record, packing
 from privdl.core.ledger.entries import ENTRY, VERSION, Recovered
 from privdl.core.ledger.storage import FileStorage, Storage, transaction
+from privdl.core.oracle import Oracle
 from privdl.errors import InputError, LedgerError, validating
 from privdl.sites import Site
 from privdl.sites.folder import Folder
@@ -68,8 +69,13 @@ def read_records(source: Source) -> Records | None:
     if isinstance(source, Site | Ledger):
         ledger = source.ledger if isinstance(source, Site) else source
         return _from_database(ledger.storage, ledger.terms.site)
-    if not isinstance(source, str | Path) or re.match("https?://", str(source), re.IGNORECASE):
+    if isinstance(source, Oracle) or re.match("https?://", str(source), re.IGNORECASE):
         raise InputError(f"Cannot audit {source!r:.80}: it is no ledger at hand. {_ASK_FOR_EXPORT}")
+    if not isinstance(source, str | Path):
+        raise InputError(
+            f"Cannot audit a {type(source).__name__}. Give sites, files, a DataFrame, releases or "
+            "another tool's record."
+        )
     path = Path(source).resolve()
     name = path.stem
     if path.is_dir():

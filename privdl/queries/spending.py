@@ -92,8 +92,9 @@ def spend(
     with sites.until_delivered() as delivery:
         delivery.enter_context(attempt)
         request = attempt.resumed(dry_run=sites.dry_run)
+        quoted = request.quote()  # First, as a recovery both ends a study and leaves the roster.
         participants = Participants.of(request.sites) if spending.shared else None
-        refuse_noise(request, quoted := request.quote(), job.query, participants)
+        refuse_noise(request, quoted, job.query, participants)
         if sites.dry_run:
             raise Stopped(request, spending.shared)
         plan = attempt.reserve(quoted, progress)

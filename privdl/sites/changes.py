@@ -5,6 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from privdl.core.budget import Budget
 from privdl.core.notions import Distributional, Notion, Privacy, notion_of
 from privdl.core.rows import PERSON
@@ -102,7 +104,18 @@ class Change:
         table, intake = self.loader.table(self.data)
         if self.append and self.earlier and self.earlier.table.schema != table.schema:
             self.loader.converted(self.earlier.table)
-        return replace(intake, refusals=tuple(self.review(table, intake, remember=False)[0]))
+        refusals = tuple(self.review(table, intake, remember=False)[0])
+        return replace(self.with_earlier(table, intake), refusals=refusals)
+
+    def with_earlier(self, table: PrivateTable, intake: Intake) -> Intake:
+        """`intake`, with the rows that pass a person's cap only beside their earlier ones."""
+        most = getattr(self.notion, "max_rows", None)
+        if not (self.append and self.earlier and most):
+            return intake
+        stored = self.earlier.table.columns[PERSON]
+        people, new = np.unique(table.columns[PERSON], return_counts=True)
+        old = stored.searchsorted(people, "right") - stored.searchsorted(people)
+        return replace(intake, dropped=intake.dropped + int((old + new - most).clip(min=0).sum()))
 
     def review(
         self, table: PrivateTable, intake: Intake, *, remember: bool

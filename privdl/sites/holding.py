@@ -48,6 +48,7 @@ class InMemory:
         reasons, settings = change.review(table, intake, remember=change.append)
         refuse(reasons)
         if change.append:
+            intake = change.with_earlier(table, intake)
             table = change.loader.joined([change.loader.converted(self._rows[1]), table])
         self._ids = (self._ids if change.append else []) + list(map(np.sort, intake.ids.values()))
         self._rows = secrets.token_hex(8), table
@@ -81,6 +82,7 @@ class OnDisk:
             refuse(reasons)
             ids, kept = list(intake.ids.values()), dict[str, str]()
             if change.append:
+                intake = change.with_earlier(StoredTable(new, self.workers), intake)
                 kept = self._append(change, new, files, ids)
             files.write_ids(ids)
         return Added(version, intake, settings, kept)

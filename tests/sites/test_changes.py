@@ -86,7 +86,9 @@ def test_the_cap_covers_old_and_new_rows_together(make):
     months = [month(n).assign(patient_id=np.arange(100) % 70) for n in range(4)]
     site = make(months[0], privacy=BY_PERSON)
     for each in months[1:]:
-        site.update(each.astype({"patient_id": str}), append=True)
+        before, foreseen = len(rows(site)), site.update(each, append=True, dry_run=True).dropped
+        intake = site.update(each.astype({"patient_id": str}), append=True)
+        assert foreseen == intake.dropped == before + 100 - len(rows(site)) > 0
     appended = rows(site)
     assert set(appended[PERSON].value_counts()) == {2}
     site.update(pd.concat(months))
