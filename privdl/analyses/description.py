@@ -242,7 +242,7 @@ def describe(
 
     labels = [label for label, kept in zip(groups.names, found.present, strict=True) if kept]
     labels = ["overall (all groups)" if "overall" in labels else "overall", *labels]
-    labels = labels if groups.labels else labels[:1]
+    labels = labels if len(labels) > 2 else labels[:1]  # A lone group is the whole.
     cohort = Cohort(found)
     figures = [
         figure

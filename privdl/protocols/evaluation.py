@@ -130,6 +130,8 @@ def evaluate(
     if not isinstance(model, Model):
         raise InputError("Give a privdl.Model, or an estimator that has been fitted.")
     schema, read = sites.schema, [target_of(model.table), *model.hypothesis.columns]
+    if read[0] not in schema.columns:
+        raise InputError(f"Only a model of the sites' columns can be scored, not of {read[0]!r}.")
     if differ := [name for name in read if schema.columns.get(name) != model.table[name]]:
         raise InputError(f"The sites' schema and the model's differ in {differ[0]!r}.")
     if rows not in ("held-back", "all"):

@@ -81,6 +81,11 @@ class Protocol(Strict):
         schema = self.view(sites, target, columns)
         if not (isinstance(holdout, Real) and 0 <= holdout < 1):
             raise InputError(f"holdout must be a fraction from 0 to below 1, not {holdout}.")
+        if holdout and schema.target and schema.target not in sites.schema.columns:
+            raise InputError(
+                f"Only a model of a column can be evaluated, and {schema.target!r} is none. Leave "
+                "out holdout, or derive the outcome in the sites' schema."
+            )
         self.check(schema)
         return Job(
             f"train {self.name}",

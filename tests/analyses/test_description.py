@@ -176,3 +176,8 @@ def test_a_site_s_group_has_only_that_site_s_noise():
     twin = SimulatedSite(ROWS, SCHEMA, Budget(1), seed=0)
     assert counts.sd == privdl.count(twin, epsilon=1).sd
     assert len(counts.value) == 9 and abs(counts.value - len(ROWS)).max() < 15
+
+
+def test_a_lone_group_is_the_whole(frame, schema):
+    table = privdl.describe(ExactSite(frame, schema), "change", by="age", bins=1, epsilon=1)
+    assert table.to_frame().query("statistic == 'n'").value.tolist() == [4000]

@@ -90,3 +90,11 @@ def test_calibration_leaves_out_bins_that_are_only_noise(frame, schema):
     exact = evaluate(model, ExactSite(frame, schema), rows="all", epsilon=1).calibration
     noisy = evaluate(model, site, rows="all", epsilon=0.1).calibration
     assert noisy and {line["from"] for line in noisy} <= {line["from"] for line in exact}
+
+
+def test_no_rows_are_held_back_for_a_model_that_cannot_be_evaluated(frame, schema):
+    site, model = ExactSite(frame, schema), privdl.LinearRegression("log1p(age) ~ sex", epsilon=1)
+    with pytest.raises(InputError, match="Leave out holdout"):
+        model.fit(site, holdout=0.2)
+    with pytest.raises(InputError, match=r"not of 'log1p\(age\)'"):
+        evaluate(model.fit(site), site, rows="all", epsilon=1)

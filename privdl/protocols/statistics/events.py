@@ -25,9 +25,10 @@ class BinaryOutcome:
             spec = schema[column := one_column(text, schema)]
             values = spec.categories if isinstance(spec, Categorical) else spec.range
             if len(values) != 2 or not (isinstance(spec, Categorical) or values == (0, 1)):
+                example = f"={values[-1]}" if isinstance(spec, Categorical) else ">=VALUE"
                 raise InputError(
                     f"{column!r} has other than two values. Say which is the event, as in "
-                    f"'{column}={values[-1]}'."
+                    f"'{column}{example}'."
                 )
             level = values[event_among(column, values)]
             wanted, text = {column: [level]}, f"{column}={level}"
