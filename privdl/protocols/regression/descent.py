@@ -1,11 +1,10 @@
-"""Fitting a model from noisy gradients.
+"""Fitting a model for prediction, from noisy gradients alone.
 
-Each row's score is weighted by a function of its features alone, so that it fits the bound
-whatever its outcome. Unlike clipping the whole row, that keeps the score's mean at 0 under the
-model (Mallows' weights). The weights go to 1, and the shrinkage to 0, as the noise fades.
-
-Every gradient so far says where the minimum is, through a curvature that starts from the survey
-and learns from secants. The next point is the posterior mean given them all.
+Fisher scoring asks for terms² numbers a round, which heavy noise or a wide table would drown. Here
+the curvature is that of independent columns, corrected by secants. Through it, every gradient so
+far says where the minimum is. The next point is the posterior mean given them all, under a normal
+prior centred on the constant model. The answers also set that prior's variance, so a fit whose
+gradients are only noise stays near the constant.
 """
 
 import math
@@ -14,15 +13,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from privdl.core.expressions import Floats
+from privdl.protocols.regression.curvature import Curvature
 from privdl.protocols.regression.families import ETA, times
-from privdl.protocols.regression.newton import secant
-from privdl.protocols.regression.overshoot import overshoot, share_of_check
 from privdl.protocols.regression.problem import Problem
-from privdl.queries import Apply, Bins, Clip, Column, Constant, Lookup, Plan, Scalar, Sum
+from privdl.queries import Apply, Bins, Clip, Constant, Lookup, Plan, Scalar, Sum
 
 _LENGTHS = 2 ** (np.arange(-12, 41) / 8)  # Edges of bins of ‖z‖, over its typical value.
-_PROBES = 128
-_INTERCEPT_PRIOR = 5.0  # Against 1 for the other coefficients.
+_WIDEST = 12.0  # The most that a bound spares: in typical rows, and in the outcome's spread.
 
 
 @dataclass(frozen=True)
@@ -40,60 +37,52 @@ class _Gradient:
     variance: float
 
 
-def signal(plan: Plan, problem: Problem, share: float) -> float:
-    """The rows, over 20 times the length of the noise on one gradient that takes `share`."""
-    design, typical = problem.design, float(problem.lengths(plan.norm).mean())
-    noise = 20 * math.sqrt(design.size) * design.sd(plan, typical, share)
-    return min(max(problem.rows / noise, 0.01), 1e9) if noise else 1e9
-
-
 class _BoundedScore:
-    """The weighted and clipped score that suits a problem and a share, and the steps it affords."""
+    """The weighted and clipped score that suits a problem and a share, and the steps it affords.
+
+    A row's weight depends on its features alone, and fits it in the bound whatever its outcome.
+    Unlike clipping the whole row, that keeps the score's mean at 0 under the model (Mallows'
+    weights). The weights go to 1 as the noise fades.
+    """
 
     def __init__(self, plan: Plan, problem: Problem, beta: Floats, share: float, peers: int):
-        self.problem, self.lengths = problem, problem.lengths(plan.norm)
-        design, tuning = problem.design, problem.design.tuning
-        typical, self.signal = float(self.lengths.mean()), signal(plan, problem, share)
-        noise = problem.rows / self.signal
-        pooled = self.signal * math.sqrt(peers)
-        self.faintness = min(max(tuning.faint / pooled, 1), 5)
-        self.reach = min(max(tuning.reach * pooled**0.25, 1.0), tuning.widest)
-        room = min(max(tuning.row_bound * pooled**tuning.row_bound_growth, 0.5), tuning.widest)
+        design, tuning, family = problem.design, problem.design.tuning, problem.family
+        self.problem, typical = problem, design.typical_length(plan.norm)
+        noise = 20 * math.sqrt(design.size) * design.sd(plan, typical, share)
+        signal = min(max(problem.rows / noise, 0.01), 1e9) if noise else 1e9
+        self.signal = signal * math.sqrt(peers)
+        self.reach = min(max(tuning.reach * self.signal**0.25, 1.0), _WIDEST)
+        room = min(tuning.row_bound[family.bounded] * max(self.signal, 1) ** 0.35, _WIDEST)
         # Where noise hardly matters, the plain bound of 1 spares the sites a second predictor.
-        self.flat = problem.family.bounded and noise < math.sqrt(problem.rows)
-        self.bound = room * typical * (1.0 if self.flat else self.envelope(beta, self.reach))
-        self.allowance: Scalar = Constant(self.bound / typical)
+        self.flat = family.bounded and noise < math.sqrt(problem.rows)
+        envelope = family.at(family.envelope(ETA, self.reach), problem.etas(beta)).mean()
+        self.allowance = room * (1.0 if self.flat else float(envelope))  # A typical row's score.
+        self.bound = self.allowance * typical
         wide = len(design.schema.features) > tuning.wide
         self.costly = wide or problem.rows > tuning.long  # Then passes are worth saving.
         # A wide table's rows are all about as long, and a long table's bound spares nearly all.
+        self.allowances: Scalar = Constant(self.allowance)
         if not self.costly:
             # A site keeps a row's bin from step to step, so the lengths are worked out once.
             edges = (typical * _LENGTHS).tolist()
             allowed = (*(self.bound / edge for edge in edges), self.bound / edges[-1], 0.0)
-            self.allowance = Lookup(Bins(design.length(plan.norm), tuple(edges)), allowed)
-        quiet = noise < math.sqrt(problem.rows) / 5
-        most = tuning.most_steps_quiet if quiet else tuning.most_steps
-        most = most // 3 + 1 if wide else most
-        steps = tuning.steps[plan.norm - 1] * pooled**0.4 * (max(design.size, 8) / 16) ** 0.25
-        self.steps = min(max(round(steps), 2), most)
-
-    def envelope(self, beta: Floats, reach: float) -> float:
-        family = self.problem.family
-        return float(family.at(family.envelope(ETA, reach), self.problem.stand_ins @ beta).mean())
+            self.allowances = Lookup(Bins(design.length(plan.norm), tuple(edges)), allowed)
+        most = tuning.most_steps * (4 if noise < math.sqrt(problem.rows) / 5 else 1)
+        steps = round(tuning.steps[plan.norm - 1] * self.signal**0.45)
+        self.steps = min(max(steps, 2), most // 3 + 1 if wide else most)
 
     def query(self, beta: Floats) -> Sum:
         problem = self.problem
         eta = problem.design.predictor(beta)
         score = problem.family.clipped(problem.outcome, eta, self.reach)
-        weighted = times(score, self._weight(eta, self.allowance))
+        weighted = times(score, self._weight(eta, self.allowances))
         return problem.design.sum([weighted], self.bound, problem.where)
 
     def slope(self, beta: Floats) -> float:
         """How fast the mean of the weighted score is expected to fall as eta rises."""
-        problem, formula = self.problem, self._weight(ETA, Column("allowance"))
-        eta = problem.stand_ins @ beta
-        weights = problem.family.at(formula, eta, allowance=self.bound / self.lengths)
-        return float(np.mean(weights * problem.slopes(beta))) + 1e-150
+        family = self.problem.family
+        slope = times(self._weight(ETA, Constant(self.allowance)), family.slope(ETA))
+        return float(family.at(slope, self.problem.etas(beta)).mean()) + 1e-150
 
     def _weight(self, eta: Scalar, allowance: Scalar) -> Scalar:
         if self.flat:
@@ -116,125 +105,107 @@ def descend(
     removes noise, and keeps bias.
     """
     design, family, tuning = problem.design, problem.family, problem.design.tuning
-    score = _BoundedScore(plan, problem, start, share, peers)
-    recentre = tuning.recentre * score.faintness * share * (design.intercept and not family.bounded)
-    shares = np.sqrt(np.arange(steps or score.steps) + 1)
-    check = share_of_check(plan, problem, tuning.checks * share / len(shares))
-    shares *= (share - recentre - check * len(shares)) / shares.sum()
-    shape = design.moments + tuning.ridge[family.bounded] * np.eye(design.size)
-    beta, prior, noise = start, problem.prior, 0.0
+    level_share = _level_share(plan, problem, share, peers)
+    score = _BoundedScore(plan, problem, start, share - level_share, peers)
+    parts = [(share - level_share) / (count := steps or score.steps)] * count
+    curvature = design.moments.ridged(tuning.ridge)  # Over the mean slope.
+    beta, prior, noise, calm = start, problem.prior, 0.0, 0
     gradients: list[_Gradient] = []
-    parts, calm = shares.tolist(), 0
     while parts:
-        part = parts.pop(0)
-        total, sd = design.ask(plan, score.query(beta), part)
+        total, sd = design.ask(plan, score.query(beta), parts.pop())
         gradients.append(_Gradient(beta, total[0] / problem.rows, (sd / problem.rows) ** 2))
         slope = score.slope(beta)
         if len(gradients) > 1:
-            shape = _learn(shape * slope, *gradients[-2:]) / slope
-        pull, variance = _combine(gradients, shape * slope, start, tuning.distrust)
-        # Priors have long tails: a coefficient that has shown itself large is shrunk less.
-        spread = (tuning.tails_freedom + (beta - start) ** 2 / prior) / (tuning.tails_freedom + 1)
-        widths = np.sqrt(spread) if len(gradients) > 1 else np.ones(design.size)
-        shift, prior, noise = _posterior(
-            problem, shape, pull / slope, variance / slope**2, prior, widths, peers
-        )
-        move = start + shift - beta
-        limit = max(
-            tuning.longest_move[family.bounded] * family.unit, design.rms(beta - problem.start) / 2
-        )
-        small = min(tuning.settled * math.sqrt(noise / peers), tuning.settled_size * family.unit)
-        small = tuning.settled_size * family.unit if score.costly else small
-        calm = calm + 1 if design.rms(move) < small else 0
-        excess = overshoot(plan, problem, beta, move, shape, check)
-        if score.costly and excess < 1.2:  # The secants can take over.
-            parts, check = [part + check for part in parts], 0.0
-        beta = beta + move / max(excess, design.rms(move) / limit)
+            curvature = _learn(curvature, slope, *gradients[-2:])
+        pull, variance = _combine(gradients, curvature, slope, start, tuning.distrust)
+        shift, prior, noise = _posterior(problem, curvature, pull, variance, prior, peers)
+        size = design.rms(move := start + shift - beta)
+        beta = beta + move / _overreach(problem, beta, size, count)
+        small = tuning.settled * family.unit
+        small = small if score.costly else min(small, 3 * math.sqrt(noise / peers))
+        calm = calm + 1 if size < small else 0
         if calm == 2 and parts:  # Only noise moves the fit now, and one large share has the least.
-            parts = _fewer(parts, 1, check)
-        elif len(gradients) == 1 and steps is None:  # A short, straight way takes fewer steps.
-            way = min(design.rms(move) * math.sqrt(excess) / family.unit, 1)
-            parts = _fewer(parts, max(round(score.steps * way**0.4) - 1, 1), check)
-    if recentre:
-        beta = beta + design.constant(_clipping_bias(plan, score, beta, recentre, peers))
+            parts = [math.fsum(parts)]
+    if level_share:
+        reach = tuning.level_reach * max(score.signal, 0.2) ** 0.25
+        beta = beta + design.constant(_level(plan, problem, beta, reach, level_share, peers))
     return NoisyFit(beta, noise)
 
 
-def _fewer(parts: list[float], count: int, check: float) -> list[float]:
-    """The last `count` shares, grown by those of the other steps and of their checks."""
-    total = math.fsum(parts) + check * (len(parts) - count)
-    return [part * total / math.fsum(parts[-count:]) for part in parts[-count:]]
+def _overreach(problem: Problem, beta: Floats, size: float, steps: int) -> float:
+    """What to divide a move by, if it would change eta by `size` were the columns independent."""
+    family, tuning = problem.family, problem.design.tuning
+    # With few steps, a move that goes too far cannot be undone.
+    longest = min(tuning.longest_move[family.bounded], steps / 2) * family.unit
+    ratio = max(size / max(longest, problem.design.rms(beta - problem.start) / 2), 1)
+    # A number cannot be more than wholly explained. If k columns each seem to explain it, they
+    # repeat one another, and the move is k times too long.
+    return ratio if family.bounded else ratio**2
 
 
-def _learn(curvature: Floats, before: _Gradient, after: _Gradient) -> Floats:
+def _learn(curvature: Curvature, slope: float, before: _Gradient, after: _Gradient) -> Curvature:
     """A secant update that keeps only the part of the surprise that noise does not explain."""
     move = after.beta - before.beta
-    foreseen = curvature @ move
-    surprise = before.mean - after.mean - foreseen
-    noise = (len(move) + 2 * math.sqrt(len(move))) * (before.variance + after.variance)
+    foreseen = curvature.times(move)
+    surprise = (before.mean - after.mean) / slope - foreseen
+    noise = (len(move) + 2 * math.sqrt(len(move))) * (before.variance + after.variance) / slope**2
     believed = max(0.0, 1 - noise / (float(surprise @ surprise) + 1e-300))
-    return secant(curvature, move, foreseen + believed * surprise)
+    return curvature.secant(move, foreseen + believed * surprise) if believed else curvature
 
 
 def _combine(
-    gradients: list[_Gradient], curvature: Floats, start: Floats, distrust: float
+    gradients: list[_Gradient], curvature: Curvature, slope: float, start: Floats, distrust: float
 ) -> tuple[Floats, float]:
-    """The gradient at `start` that they imply, and the variance of its noise."""
-    points = np.array([g.beta - start for g in gradients]) @ curvature
+    """The gradient at `start` that they imply, over `slope`, and the variance of its noise."""
+    points = curvature.times(np.array([g.beta - start for g in gradients])) * slope
     variances = np.array([g.variance for g in gradients])
     errors = variances + distrust**2 * ((points - points[-1]) ** 2).mean(axis=1) + 1e-300
     weights = errors.min() / errors
-    weights /= weights.sum()
+    weights /= weights.sum() * slope
     return weights @ (points + [g.mean for g in gradients]), float(weights**2 @ variances)
 
 
 def _posterior(
-    problem: Problem,
-    shape: Floats,
-    pull: Floats,
-    variance: float,
-    prior: float,
-    widths: Floats,
-    peers: int,
+    problem: Problem, curvature: Curvature, pull: Floats, variance: float, prior: float, peers: int
 ) -> tuple[Floats, float, float]:
-    """The mean of b given pull = shape·b + noise, a better prior variance, and eta's noise."""
-    design = problem.design
-    widths = widths + design.constant(_INTERCEPT_PRIOR - 1)
-    scaled = shape * widths
-    gram = scaled.T @ scaled
-    ridge = variance / prior / peers + 1e-14 * gram.diagonal().max()
-    probed = scaled.T @ _probes(design.size)
-    gram[np.diag_indices(design.size)] += ridge
-    solved = np.linalg.solve(gram, np.column_stack([pull @ scaled, probed]))
-    shift, gain = solved[:, 0], solved[:, 1:]
-    # MacKay's update, from the number of coefficients that the answers have determined.
-    known = float(np.sum(gain * probed))
-    noisy = variance * float(np.sum(gain**2)) * (1 - 1 / peers)
-    prior = (max(float(shift @ shift) - noisy, 0) + problem.prior) / (known + 1)
-    gain *= widths[:, None]
-    return shift * widths, prior, variance * float(np.sum(gain * (design.moments @ gain)))
+    """The mean of b given pull = curvature·b + noise, a better prior variance, and eta's noise."""
+    ridge = variance / prior / peers
+    shift = curvature.solve(pull, math.sqrt(ridge) + 1e-7)
+    # MacKay's update, with the curvature's diagonal standing for its eigenvalues.
+    values = problem.design.variances + problem.design.tuning.ridge
+    gains = values / (values**2 + ridge)
+    seen = float(shift @ shift) - variance * float(gains @ gains) * (1 - 1 / peers)
+    prior = (max(seen, 0) + problem.prior / 2) / (float(gains @ values) + 0.5)
+    return shift, prior, variance * float(gains**2 @ problem.design.variances)
 
 
-def _probes(size: int) -> Floats:
-    """Columns z with Σ z′Az the trace of any A or, for many terms, close to it (Hutchinson)."""
-    if size <= 2 * _PROBES:
-        return np.eye(size)
-    return np.random.default_rng(0).choice([-1.0, 1.0], (size, _PROBES)) / math.sqrt(_PROBES)
+def _level_share(plan: Plan, problem: Problem, share: float, peers: int) -> float:
+    """What `_level` needs, if the family's score is clipped."""
+    family, tuning = problem.family, problem.design.tuning
+    if family.bounded or not problem.design.intercept:
+        return 0.0
+    sd = plan.sd(Sum((Constant(family.scale),)), share) / math.sqrt(peers)
+    noise = sd / (problem.rows * problem.slope(problem.start) * family.unit)
+    return share * min(max((noise / tuning.level_noise) ** plan.norm, 0.02), tuning.most_level)
 
 
-def _clipping_bias(
-    plan: Plan, score: _BoundedScore, beta: Floats, share: float, peers: int
+def _level(
+    plan: Plan, problem: Problem, beta: Floats, reach: float, share: float, peers: int
 ) -> float:
     """Clipping a skewed outcome shifts the intercept. A wider clip, on one number, undoes it."""
-    tuning = score.problem.design.tuning
-    problem, reach = score.problem, score.reach * max(tuning.recentre_reach / score.faintness, 1)
     family, eta = problem.family, problem.design.predictor(beta)
-    bound = score.envelope(beta, reach)
-    weight = Clip(times(bound, Apply("reciprocal", family.envelope(eta, reach))), 0, 1)
-    wide = times(family.clipped(problem.outcome, eta, reach), weight)
-    answer = plan.ask(Sum((wide,), bound=bound, where=problem.where), share)
-    slopes = problem.slopes(beta)
-    slope = problem.rows * float(np.minimum(slopes, slopes.mean()).mean() + slopes.mean()) / 2
-    kept = 1 / (1 + (answer.sd / slope / (tuning.correction * family.unit)) ** 2 / peers)
-    step = float(np.clip(kept * answer.values[0] / slope, -family.unit / 2, family.unit))
-    return math.log1p(step) if family.link == "log" else step
+    bound = float(family.at(family.envelope(ETA, reach), problem.etas(beta)).mean())
+
+    def weight(eta: Scalar) -> Scalar:
+        return Clip(times(bound, Apply("reciprocal", family.envelope(eta, reach))), 0, 1)
+
+    score = times(family.clipped(problem.outcome, eta, reach), weight(eta))
+    answer = plan.ask(Sum((score,), bound=bound, where=problem.where), share)
+    slopes = family.at(times(family.slope(ETA), weight(ETA)), problem.etas(beta))
+    slope = problem.rows * float(slopes.mean()) * family.unit + 1e-150
+    kept = 1 / (1 + (answer.sd / slope / problem.design.tuning.correction) ** 2 / peers)
+    # What noise hides is taken from the survey: the mean prediction should be the target's mean.
+    gap = float(family.at(family.score(Constant(family.centre), ETA), problem.etas(beta)).mean())
+    gap /= problem.slope(beta) * family.unit
+    step = float(np.clip(kept * answer.values[0] / slope + (1 - kept) * gap, -0.5, 1))
+    return math.log1p(step) if family.link == "log" else step * family.unit

@@ -4,7 +4,6 @@ Noise is the same on every number of an answer, so terms of one size use it best
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,9 +14,10 @@ from privdl.core.expressions import Floats
 from privdl.core.rows import Rows
 from privdl.core.work import Work
 from privdl.errors import InputError
+from privdl.protocols.regression.curvature import Curvature
 from privdl.protocols.regression.families import minus, times
 from privdl.protocols.regression.survey import Shares, Spread, Survey, labelled
-from privdl.protocols.regression.tuning import Tuning
+from privdl.protocols.regression.tuning import PredictionTuning
 from privdl.queries import (
     Add,
     Apply,
@@ -39,21 +39,13 @@ from privdl.queries import (
     Value,
 )
 
-MAX_TERMS = 3_000  # The centre solves a system of this size at each step.
+MAX_TERMS = 3_000
 # A site's lattice is split between a weight and a feature. Cutting the weight biases a fit and
 # cutting the feature does not, so features are sent small, which leaves more to the weight.
 _GAIN = 1 / 8
 _MAX_TABLE = 10_000
 Columns = Mapping[str, NDArray[Any]]
-
-
-@dataclass(frozen=True)
-class Contrast:
-    """One coefficient in the columns' own units, as a linear function of a block's."""
-
-    name: str
-    weights: Floats
-    measured: bool = True  # False where this category, or the reference, is too rare for a term.
+Coefficient = dict[str, Any]  # A line of the summary.
 
 
 class _Number:
@@ -67,7 +59,8 @@ class _Number:
         self.scale = float(np.hypot(spread.scale, spread.centre - self.origin))
         self.value = Fill(Column(name), spread.centre)
         self.mean = np.array([(spread.centre - self.origin) / self.scale])
-        self.covariance = np.array([[(spread.scale / self.scale) ** 2]])
+        self.variances = np.array([(spread.scale / self.scale) ** 2])
+        self.rates, self.mean_length = np.zeros(1), 0.8  # As for a standard normal.
 
     def terms(self) -> list[Scalar]:
         return [times(minus(self.value, self.origin), 1 / self.scale)]
@@ -87,13 +80,13 @@ class _Number:
     def matrix(self, rows: Rows) -> Floats:
         return self.terms()[0].values(rows)[:, None]
 
-    def contrasts(self) -> tuple[Floats, list[Contrast]]:
-        slope = np.array([1 / self.scale])
-        return -self.origin * slope, [Contrast(self.name, slope)]
+    def coefficients(self, beta: Floats) -> tuple[float, list[Coefficient]]:
+        slope = float(beta[0]) / self.scale
+        return -self.origin * slope, [{"term": self.name, "coef": slope}]
 
 
 class _Indicators:
-    """An indicator for each cell that holds rows. `table` has a line a cell."""
+    """An indicator for each cell that holds rows. Each is `heights` there, less `centre`."""
 
     def __init__(
         self, cells: Cells, labels: Sequence[str], shares: Floats, design: "Design"
@@ -103,44 +96,59 @@ class _Indicators:
         # A term for the commonest cell is redundant, but measures it better if it is not large.
         if design.full_rank or own.sum() <= 2 or shares.max() > 0.5:
             own[shares.argmax() if design.intercept else own.argmax()] = False
-        at = np.flatnonzero(own)
-        self.size, rate = len(at), shares[at]
+        self.at = np.flatnonzero(own)
+        self.size, rate = len(self.at), shares[own]
         # Many cells go as they are, in one-hot form: a table would outweigh the rest of a query.
         self.plain = len(shares) * self.size > _MAX_TABLE
-        self.width, self.kept = (len(shares), at) if self.plain else (len(at), np.arange(len(at)))
-        scale = np.sqrt(rate * (1 - rate) + design.tuning.rare + min(design.survey.blur, 1))
-        self.table = np.zeros((len(shares), self.size))
-        self.table[at, np.arange(self.size)] = 1 / _GAIN if self.plain else 1 / scale
-        heights = self.table.sum(axis=0)
-        self.covariance = np.diag(rate * heights**2) - np.outer(rate * heights, rate * heights)
-        if self.size == 1 and design.intercept and not self.plain:
-            self.table -= rate * heights  # Centring more than one would lengthen every row.
-        self.mean = shares @ self.table
+        self.width = len(shares) if self.plain else self.size
+        self.kept = self.at if self.plain else np.arange(self.size)
+        scales = np.sqrt(rate * (1 - rate) + design.tuning.rare)
+        self.heights = np.full(self.size, 1 / _GAIN) if self.plain else 1 / scales
+        # The covariance is diag(variances) − rates·rates′.
+        self.variances, self.rates = rate * self.heights**2, rate * self.heights
+        # Centring more than one would lengthen every row.
+        centred = self.size == 1 and design.intercept and not self.plain
+        self.centre = float(self.rates.sum()) * centred
+        self.mean = self.rates - self.centre
+        self.mean_length = float(shares @ self._powers(1))
 
     def terms(self) -> list[Scalar]:
-        return [self._lookup(line) for line in self.table.T]
+        return [self._lookup(line) for line in self._table().T]
 
     def feature(self) -> Feature:
         if self.plain:
             return OneHot(self.cells)
-        return Table(self.cells, tuple(map(tuple, (self.table * _GAIN).tolist())))
+        return Table(self.cells, tuple(map(tuple, (self._table() * _GAIN).tolist())))
 
     def effect(self, beta: Floats) -> tuple[Scalar, float]:
-        return self._lookup(self.table @ beta), 0.0
+        return self._lookup(self._effects(beta)), 0.0
 
     def power(self, norm: int) -> Scalar:
-        if self.plain:
-            return Constant(_GAIN**-norm)
-        return self._lookup((np.abs(self.table) ** norm).sum(axis=1))
+        return Constant(_GAIN**-norm) if self.plain else self._lookup(self._powers(norm))
 
     def matrix(self, rows: Rows) -> Floats:
-        return self.table[self.cells.codes(rows)]
+        return (self.cells.codes(rows)[:, None] == self.at) * self.heights - self.centre
 
-    def contrasts(self) -> tuple[Floats, list[Contrast]]:
+    def coefficients(self, beta: Floats) -> tuple[float, list[Coefficient]]:
         """Against the schema's first category, whatever the noise says of it."""
-        base, listed = self.table[0], range(1, len(self.labels) - 1 + self.seen[-1])
-        measured = self.seen & self.seen[0]
-        return base, [Contrast(self.labels[i], self.table[i] - base, measured[i]) for i in listed]
+        base, *effects = self._effects(beta).tolist()
+        lines = [
+            {"term": label, "coef": effect - base}
+            | ({} if seen and self.seen[0] else {"note": "too few rows"})
+            for label, effect, seen in zip(self.labels[1:], effects, self.seen[1:], strict=True)
+        ]
+        return base, lines if self.seen[-1] else lines[:-1]
+
+    def _effects(self, beta: Floats) -> Floats:
+        """On eta, of each cell."""
+        effects = np.bincount(self.at, self.heights * beta, len(self.labels))
+        return effects - self.centre * beta.sum()
+
+    def _powers(self, norm: int) -> Floats:
+        return np.abs(self._effects(np.ones(self.size))) ** norm
+
+    def _table(self) -> Floats:
+        return np.column_stack([self._effects(line) for line in np.eye(self.size)])
 
     def _lookup(self, values: Floats) -> Scalar:
         return Lookup(self.cells, tuple(values.tolist()))
@@ -150,7 +158,12 @@ class Design:
     """An intercept, then each feature's terms. With `full_rank`, no term repeats the others."""
 
     def __init__(
-        self, schema: Schema, survey: Survey, intercept: bool, full_rank: bool, tuning: Tuning
+        self,
+        schema: Schema,
+        survey: Survey,
+        intercept: bool,
+        full_rank: bool,
+        tuning: PredictionTuning,
     ) -> None:
         self.tuning = tuning
         self.schema, self.survey, self.intercept = schema, survey, intercept
@@ -200,13 +213,33 @@ class Design:
             )
 
     @cached_property
-    def moments(self) -> Floats:
+    def mean(self) -> Floats:
+        return np.concatenate([[1.0] * self.intercept, *(block.mean for block in self._blocks)])
+
+    @cached_property
+    def moments(self) -> Curvature:
         """The mean of z·z′, if the columns were independent."""
-        mean = np.concatenate([[1.0] * self.intercept, *(block.mean for block in self._blocks)])
-        moments = np.outer(mean, mean)
+        diagonal, vectors = np.zeros(self.size), [self.mean]
         for block, at in self._places():
-            moments[at, at] += block.covariance
-        return moments
+            diagonal[at] = block.variances - block.rates**2 * (block.size == 1)
+            if block.size > 1:
+                vectors.append(np.zeros(self.size))
+                vectors[-1][at] = block.rates
+        # Woodbury's identity divides by the diagonal, so the intercept's 1 is moved onto it.
+        if self.intercept:
+            diagonal[0] = 1
+            vectors.append(self.constant(1))
+        return Curvature(diagonal, np.array(vectors), np.append(1, -np.ones(len(vectors) - 1)))
+
+    @cached_property
+    def variances(self) -> Floats:
+        """The mean of each term's square."""
+        return self.moments.entries
+
+    def typical_length(self, norm: int) -> float:
+        """About the mean of `length`."""
+        lengths = self.intercept + sum(block.mean_length for block in self._blocks)
+        return max(lengths if norm == 1 else float(self.variances.sum()) ** 0.5, 0.1)
 
     def constant(self, eta: float) -> Floats:
         """The coefficients of a constant predictor; without an intercept, zeros."""
@@ -214,7 +247,7 @@ class Design:
 
     def rms(self, beta: Floats) -> float:
         """About the root mean square of the predictor."""
-        return float(np.sqrt(np.abs(beta @ self.moments @ beta)))
+        return float(np.sqrt(np.abs(beta @ self.moments.times(beta))))
 
     def predictor(self, beta: Floats) -> Scalar:
         effects = [block.effect(beta[at]) for block, at in self._places()]
@@ -234,8 +267,10 @@ class Design:
     def matrix(self, columns: Columns) -> Floats:
         """z for each of the centre's own rows."""
         rows = Rows(self.schema, columns, len(next(iter(columns.values()))))
-        parts = [block.matrix(rows) for block in self._blocks]
-        return np.column_stack([np.ones((rows.size, int(self.intercept))), *parts])
+        z = np.ones((rows.size, self.size), order="F")
+        for block, at in self._places():
+            z[:, at] = block.matrix(rows)
+        return z
 
     def sum(self, weights: Sequence[Scalar], bound: float | None, where: Scalar | None) -> Sum:
         """The query for the total of weight · z."""
@@ -254,16 +289,11 @@ class Design:
         query = self.sum([Constant(bound * 1e6)] * weights, bound, labelled(self.schema))
         return plan.sd(query, share) / _GAIN
 
-    def contrasts(self) -> list[Contrast]:
-        """The coefficients in the columns' own units, as statsmodels would code them."""
-        intercept, found = self.constant(1.0), []
-        for block, at in self._places():
-            intercept[at], own = block.contrasts()
-            for contrast in own:
-                weights = np.zeros(self.size)
-                weights[at] = contrast.weights
-                found.append(Contrast(contrast.name, weights, bool(contrast.measured)))
-        return [Contrast("Intercept", intercept)] * self.intercept + found
+    def coefficients(self, beta: Floats) -> list[Coefficient]:
+        """In the columns' own units, as statsmodels would code them."""
+        found = [block.coefficients(beta[at]) for block, at in self._places()]
+        intercept = {"term": "Intercept", "coef": float(beta[0]) + sum(base for base, _ in found)}
+        return [intercept] * self.intercept + [line for _, lines in found for line in lines]
 
     @cached_property
     def _features(self) -> tuple[Feature, ...]:

@@ -75,10 +75,6 @@ class Family(ABC):
     def sample(self, eta: Floats, rng: np.random.Generator) -> Floats:
         """Outcomes drawn from the model."""
 
-    def loss(self, outcome: Scalar, eta: Scalar) -> Scalar:
-        """Minus the log likelihood over the dispersion, up to a term that is free of eta."""
-        return times(*[minus(outcome, self.mean(eta))] * 2, 0.5 / self.scale**2)
-
     def typical_slope(self, mean: float, eta: Floats) -> float:
         """A large `slope`, given its mean over the rows and some values of eta about its own."""
         return mean
@@ -141,10 +137,6 @@ class Logistic(Family):
     def envelope(self, eta: Scalar, reach: float) -> Scalar:
         return self.mean(Apply("abs", eta))
 
-    def loss(self, outcome: Scalar, eta: Scalar) -> Scalar:
-        margin = Clip(times(eta, minus(outcome, 0.5), 2), -30, 30)
-        return Apply("negative", Apply("log", self.mean(margin)))
-
     def typical_slope(self, mean: float, eta: Floats) -> float:
         return math.sqrt(mean) / 2  # Between the mean and the most, which is a quarter.
 
@@ -171,10 +163,6 @@ class Poisson(Family):
 
     def envelope(self, eta: Scalar, reach: float) -> Scalar:
         return times(self.mean(eta), self._excess(reach))
-
-    def loss(self, outcome: Scalar, eta: Scalar) -> Scalar:
-        dispersion = max(self.scale**2 / math.exp(self.baseline), 1)
-        return times(minus(self.mean(eta), times(outcome, eta)), 1 / dispersion)
 
     def typical_slope(self, mean: float, eta: Floats) -> float:
         means = np.exp(eta - eta.max())

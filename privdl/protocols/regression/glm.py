@@ -8,7 +8,6 @@ from privdl.core.work import Work
 from privdl.errors import InputError
 from privdl.protocols.model import Hypothesis
 from privdl.protocols.protocol import Columns, Protocol
-from privdl.protocols.regression.constant import Baseline
 from privdl.protocols.regression.descent import descend
 from privdl.protocols.regression.design import Design
 from privdl.protocols.regression.families import FamilyName, Poisson, family_for
@@ -18,9 +17,16 @@ from privdl.protocols.regression.marginals import find_marginals
 from privdl.protocols.regression.newton import solve_exactly
 from privdl.protocols.regression.problem import Problem
 from privdl.protocols.regression.summary import hypothesis
-from privdl.protocols.regression.survey import Survey, is_exact, labelled, survey, unsurveyed
+from privdl.protocols.regression.survey import (
+    Survey,
+    is_exact,
+    is_spent,
+    labelled,
+    survey_features,
+    survey_target,
+    unsurveyed,
+)
 from privdl.protocols.regression.tuning import TUNING, Tuning
-from privdl.protocols.targets import target_of
 from privdl.queries import Plan, Schema
 from privdl.queries.federation import Federation
 from privdl.queries.filters import Where
@@ -28,6 +34,7 @@ from privdl.queries.formulas import Formula, every_column, parse_formula, whole_
 from privdl.queries.spending import Job
 
 _UNSETTLED = "The fit did not settle: some terms may predict the target perfectly."
+_LITTLE = "Little was learned: the noise hides any effect, so this model is about a constant."
 
 
 class Regression(Protocol):
@@ -42,6 +49,13 @@ class Regression(Protocol):
 
     def work(self, schema: Schema) -> Work:
         return Design.most_work(schema, information=self.family == "phase")
+
+    def constant(self, schema: Schema, target: Survey) -> Hypothesis:
+        """The model when the target's mean took the whole budget."""
+        found = Survey(columns=unsurveyed(schema) | target.columns)
+        family = family_for(schema, self.family)
+        problem = Problem.of(schema, family, found, self.intercept, False, TUNING)
+        return hypothesis(problem, problem.start, [_LITTLE])
 
 
 class _WithFormula(Protocol):
@@ -137,35 +151,29 @@ class GLM(_WithFormula, Regression):
         schema, tuning = plan.schema, self.tuning
         if self.intervals:
             return self.fit_formula(every_column(schema, self.intercept), plan)
-        if is_exact(plan):
-            problem = self._problem(plan, survey(plan, schema.features, 0.5, tuning))
+        target = survey_target(plan, tuning)
+        if is_spent(plan):
+            return self.constant(schema, target)
+        if not (exact := is_exact(plan)) and self._can_see_information(plan, target.rows):
+            return self.fit_formula(every_column(schema, self.intercept), plan)
+        family, found = family_for(schema, self.family), self._survey(plan, target)
+        problem = Problem.of(schema, family, found, self.intercept, exact, tuning)
+        if exact:
             solution = solve_exactly(plan, problem, problem.start, plan.left)
             return hypothesis(problem, solution.beta, [] if solution.converged else [_UNSETTLED])
-        baseline = Baseline.ask(plan, tuning)
-        if plan.left < 1e-6:
-            found = unsurveyed(schema)
-        elif self._can_see_information(plan, baseline.rows):
-            return self.fit_formula(every_column(schema, self.intercept), plan)
-        else:
-            found = self._survey(plan, baseline.rows)
-        problem = self._problem(plan, baseline.joined(found, target_of(schema)))
-        return baseline.guarded(
-            plan, problem, lambda kept: descend(plan, problem, problem.start, plan.left - kept).beta
-        )
+        fit = descend(plan, problem, problem.start, plan.left)
+        little = problem.design.rms(fit.beta - problem.start) ** 2 < 2 * fit.noise
+        return hypothesis(problem, fit.beta, [_LITTLE] * little)
 
-    def _survey(self, plan: Plan, rows: float) -> Survey:
-        """Of the features."""
+    def _survey(self, plan: Plan, target: Survey) -> Survey:
         schema, tuning = plan.schema, self.tuning
-        share = tuning.survey[plan.norm - 1] * tuning.features * plan.left
-        if rows > tuning.long and rows > 200 * unit_sd(plan, share / len(schema.features)):
+        share = tuning.survey[plan.norm - 1] * plan.left
+        noise = unit_sd(plan, share / len(schema.features))
+        if target.rows > tuning.long and target.rows > 200 * noise > 0:
             # Histograms are noisier than a survey's sums, and much quicker.
             variables = [whole_column(name, schema) for name in schema.features]
-            return find_marginals(plan, variables, labelled(schema), share / 2).survey()
-        return survey(plan, schema.features, share, replace(tuning, target_weight=0.1, zoom=0))
-
-    def _problem(self, plan: Plan, found: Survey) -> Problem:
-        family = family_for(plan.schema, self.family)
-        return Problem.of(plan.schema, family, found, self.intercept, is_exact(plan), self.tuning)
+            return find_marginals(plan, variables, labelled(schema), share / 2).survey(target)
+        return survey_features(plan, target, share, tuning)
 
     def _may_score(self, schema: Schema) -> bool:
         linear = family_for(schema, self.family).name == "linear"

@@ -22,14 +22,18 @@ from privdl.protocols.regression.survey import (
     Survey,
     at_least_noise,
     is_exact,
-    survey,
+    is_spent,
+    labelled,
+    survey_target,
 )
-from privdl.protocols.regression.tuning import TUNING
+from privdl.protocols.regression.tuning import PredictionTuning
 from privdl.protocols.targets import target_of
 from privdl.queries import Bins, Clip, Counts, Draw, Lookup, Plan, Scalar, Schema, SiteHalf
 
 MAX_LOCAL_STEPS = 200
 _STRIPES = 20
+_RADIUS = 10.0  # Of the parameter space: the root mean square of eta, in family units.
+_SPECTRAL = 0.4  # The share of phase retrieval's start.
 
 
 class Task(Strict):
@@ -43,11 +47,12 @@ class Task(Strict):
     start: tuple[Bound, ...] | None = None
     steps: int | None = Field(default=None, ge=1, le=MAX_LOCAL_STEPS)  # None: as many as pay.
     subsample: float | None = Field(default=None, ge=0.01, le=0.99)  # Fit this fraction too.
+    tuning: PredictionTuning = PredictionTuning()
 
     def problem(self, schema: Schema, target: Spread | None = None) -> Problem:
         found = self.survey if target is None else self.survey.but(target_of(schema), target)
         family = family_for(schema, self.family)
-        return Problem.of(schema, family, found, self.intercept, self.full_rank)
+        return Problem.of(schema, family, found, self.intercept, self.full_rank, self.tuning)
 
     def check(self, schema: Schema) -> None:
         family_for(schema, self.family)
@@ -84,7 +89,7 @@ class LocalFits:
 
     @classmethod
     def ask(cls, plan: Plan, task: Task, share: float) -> "LocalFits":
-        sent = plan.run(LOCAL_FIT, task.model_dump(mode="json", exclude_none=True), share)
+        sent = plan.run(LOCAL_FIT, task.model_dump(mode="json", exclude_defaults=True), share)
         with validating("a site's local fit"):
             replies = [Reply.model_validate(reply) for reply in sent]
         rows = _sizes(replies)
@@ -102,7 +107,12 @@ class LocalFits:
             shared *= np.sign(shared[np.abs(shared).argmax()])
             for models in (betas,) if parts is None else (betas, parts):
                 models[models @ shared < 0] *= -1
-        return cls(problem, betas, weights, np.array([r.noise for r in replies]), parts)
+        noises = np.array([reply.noise for reply in replies])
+        if len(replies) > 1 and not problem.family.symmetric:
+            # Each site shrank little, counting on the average. Noise may still be most of that.
+            gap = weights @ betas - (problem.start if task.start is None else task.start)
+            betas -= gap * min(weights**2 @ noises / (problem.design.rms(gap) ** 2 + 1e-300), 1)
+        return cls(problem, betas, weights, noises, parts)
 
     @property
     def average(self) -> Floats:
@@ -121,14 +131,13 @@ def _fit_locally(plan: Plan, message: Any) -> Any:
     with validating("local fit"):
         task = Task.model_validate(message)
     task.check(plan.schema)
-    target = None
-    if target_of(plan.schema) not in task.survey.columns:
-        found = survey(plan, [], TUNING.count * 2).columns[target_of(plan.schema)]
-        target = found if isinstance(found, Spread) else None
+    count, target = plan.ask(Counts(where=labelled(plan.schema)), task.tuning.count), None
+    if (name := target_of(plan.schema)) not in task.survey.columns:
+        target = survey_target(plan, task.tuning, task.peers).columns[name]
+    assert not isinstance(target, Shares)
     problem = task.problem(plan.schema, target)
     if task.start is not None and len(task.start) != problem.design.size:
         raise InputError(f"A start needs {problem.design.size} coefficients.")
-    count = plan.ask(Counts(where=problem.covered), TUNING.count)
     problem = replace(problem, rows=at_least_noise(float(count.values[0]), count.sd))
     fit, on_subsample = _fit(plan, problem, task, plan.left / (2 if task.subsample else 1)), None
     if task.subsample:
@@ -147,11 +156,13 @@ def _fit_locally(plan: Plan, message: Any) -> Any:
 
 def _fit(plan: Plan, problem: Problem, task: Task, share: float) -> NoisyFit:
     start = problem.start if task.start is None else np.array(task.start)
+    if is_spent(plan):
+        return NoisyFit(start)
     if problem.family.symmetric and task.start is None:
-        start = _spectral_start(plan, problem, share * TUNING.spectral)
-        share *= 1 - TUNING.spectral
+        start = _spectral_start(plan, problem, share * _SPECTRAL)
+        share *= 1 - _SPECTRAL
     if is_exact(plan) and task.steps is None:
-        return NoisyFit(solve_exactly(plan, problem, start, share, TUNING.radius, 1e-4).beta)
+        return NoisyFit(solve_exactly(plan, problem, start, share, _RADIUS, 1e-4).beta)
     return descend(plan, problem, start, share, task.steps, task.peers)
 
 
@@ -160,7 +171,7 @@ def _spectral_start(plan: Plan, problem: Problem, share: float) -> Floats:
     family = problem.family
     # Centring and capping the outcome keep the direction, and cut both noise and sampling error.
     weight = Clip(minus(problem.outcome, family.centre), -family.scale, family.scale)
-    bound = family.scale * float(np.mean(problem.lengths(plan.norm) ** 2))
+    bound = family.scale * problem.design.typical_length(plan.norm) ** 2
     total, _ = problem.outer(plan, weight, None if is_exact(plan) else bound, share)
     direction = np.linalg.eigh(total)[1][:, -1]
     return direction * family.unit / max(problem.design.rms(direction), 1e-6)

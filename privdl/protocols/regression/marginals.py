@@ -7,7 +7,7 @@ import numpy as np
 
 from privdl.core.expressions import Floats
 from privdl.protocols.binning import onto_simplex
-from privdl.protocols.regression.survey import Shares, Spread, Survey, at_least_noise
+from privdl.protocols.regression.survey import SEEN_MISSING, Shares, Spread, Survey, at_least_noise
 from privdl.queries import Bins, Cells, Counts, Cross, Plan, Scalar
 from privdl.queries.terms import Factor, Number, Variable
 
@@ -17,7 +17,6 @@ _NARROW = 2.5  # Rows that lie within so many cells are counted again in finer o
 _OUTSIDE = np.array([0.5, 1.5, 4, 12, 40])  # Edges beyond a window, in its widths.
 _FAR = 4  # From the median, in interquartile ranges.
 _STAND_INS = 512
-_SEEN_MISSING = 5  # Standard deviations of noise. Most columns have no missing value.
 
 
 @dataclass(frozen=True)
@@ -80,8 +79,8 @@ class Marginals:
             drawn[factor] = np.searchsorted(np.cumsum(shares), levels).astype(float)
         return {variable: rng.permutation(values) for variable, values in drawn.items()}
 
-    def survey(self) -> Survey:
-        """The same, as the descent takes it."""
+    def survey(self, target: Survey) -> Survey:
+        """These features and that target, as the descent takes them."""
         drawn = self.stand_ins()
         columns: dict[str, Spread | Shares] = {}
         for factor, shares in self.shares.items():
@@ -91,7 +90,7 @@ class Marginals:
             values, missing = drawn[number], self.missing[number]
             scale = max(values.std(), 1e-6 * (number.high - number.low))
             columns[number.name] = Spread(centre=values.mean(), scale=scale, missing=missing)
-        return Survey(columns=columns, rows=self.rows, blur=self.sd / self.rows)
+        return Survey(columns=columns | target.columns, rows=self.rows)
 
 
 def find_marginals(
@@ -108,7 +107,7 @@ def find_marginals(
     rows = at_least_noise(total, answer.sd / precisions.sum() ** 0.5)
     counts: dict[Variable, Floats] = dict(zip((*factors, *edges), parts, strict=False))
     missing = {
-        variable: min(part[-1] / rows, 1.0) * (part[-1] > _SEEN_MISSING * answer.sd)
+        variable: min(part[-1] / rows, 1.0) * (part[-1] > SEEN_MISSING * answer.sd)
         for variable, part in counts.items()
     }
     shares = {}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from privdl.core.expressions import Floats
+from privdl.protocols.regression.curvature import Curvature
 from privdl.protocols.regression.problem import MAX_CURVATURE_TERMS, Problem
 from privdl.queries import Plan
 
@@ -20,37 +21,26 @@ class Solution:
     converged: bool
 
 
-def secant(curvature: Floats, move: Floats, change: Floats) -> Floats:
-    """BFGS, with Powell's damping: `move` lowered the gradient by `change`."""
-    foreseen = curvature @ move
-    expected, seen = move @ foreseen, move @ change
-    if not expected > 1e-200:
-        return curvature
-    if seen < 0.2 * expected:
-        change = foreseen + (change - foreseen) * 0.8 * expected / (expected - seen)
-    gained = np.outer(change, change / (move @ change))
-    return curvature + gained - np.outer(foreseen, foreseen / expected)
-
-
 def minimise(
     problem: Problem,
     beta: Floats,
     gradient: Callable[[Floats], Floats],
-    curvature: Callable[[Floats], Floats] | None,
+    curvature: Callable[[Floats], Floats],
     radius: float = np.inf,
     tolerance: float = _TOLERANCE,
 ) -> Solution:
     """Quasi-Newton steps up `gradient`, a mean over rows, until eta settles or leaves `radius`.
 
-    `curvature` is asked at the start and whenever progress is slow; secants serve in between.
+    With few terms, `curvature` is asked at the start and whenever progress is slow.
     """
     design, unit, origin = problem.design, problem.family.unit, problem.start
     slope, last = gradient(beta), np.inf
-    ridged = design.moments + 1e-3 * np.eye(design.size)
-    matrix = curvature(beta) if curvature else problem.slopes(beta).mean() * ridged
+    measure = curvature if design.size <= MAX_CURVATURE_TERMS else None
+    guess = design.moments.ridged(1e-3, problem.slope(beta))
+    matrix = Curvature.of(measure(beta)) if measure else guess
     first = float(np.abs(slope).max())
     for _ in range(_MOST_STEPS):
-        move = np.linalg.solve(matrix + np.eye(design.size) * _floor(matrix), slope)
+        move = matrix.ridged(max(_FLAT * matrix.entries.max(), 1e-200)).solve(slope)
         size = design.rms(move) / unit
         if size < tolerance:
             return Solution(beta + move, True)
@@ -63,8 +53,10 @@ def minimise(
                 break
             move /= 2
         beta = beta + move
-        slow = curvature is not None and size > last / 3
-        matrix = curvature(beta) if curvature and slow else secant(matrix, move, slope - after)
+        if measure and size > last / 3:
+            matrix = Curvature.of(measure(beta))
+        else:
+            matrix = matrix.secant(move, slope - after)
         slope, last = after, size
     return Solution(beta, False)
 
@@ -86,9 +78,4 @@ def solve_exactly(
     def curvature(beta: Floats) -> Floats:
         return problem.curvature(plan, beta, None, each)[0] / problem.rows
 
-    small = problem.design.size <= MAX_CURVATURE_TERMS
-    return minimise(problem, beta, gradient, curvature if small else None, radius, tolerance)
-
-
-def _floor(matrix: Floats) -> float:
-    return max(_FLAT * float(matrix.diagonal().max()), 1e-200)
+    return minimise(problem, beta, gradient, curvature, radius, tolerance)

@@ -2,20 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import NormalDist
 
 import numpy as np
 
 from privdl.core.expressions import Floats
 from privdl.protocols.regression.design import Design
 from privdl.protocols.regression.families import ETA, Family, outcome_of, times
-from privdl.protocols.regression.laws import draw, law_of
 from privdl.protocols.regression.survey import Spread, Survey, labelled
-from privdl.protocols.regression.tuning import TUNING, Tuning
+from privdl.protocols.regression.tuning import PredictionTuning
 from privdl.protocols.targets import target_of
 from privdl.queries import All, Plan, Scalar, Schema
 
 MAX_CURVATURE_TERMS = 120  # A query for the curvature repeats the predictor once for each term.
-_STAND_INS = 512
+_NORMAL = np.array([NormalDist().inv_cdf((i + 0.5) / 128) for i in range(128)])
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Problem:
         survey: Survey,
         intercept: bool,
         full_rank: bool,
-        tuning: Tuning = TUNING,
+        tuning: PredictionTuning,
     ) -> "Problem":
         target = survey.columns[target_of(schema)]
         assert isinstance(target, Spread)
@@ -52,13 +52,6 @@ class Problem:
         has_target = labelled(self.design.schema)
         return has_target if self.where is None else All((has_target, self.where))
 
-    @cached_property
-    def stand_ins(self) -> Floats:
-        """z for made-up rows like the survey's, from which the size of an answer is foreseen."""
-        schema = self.design.schema
-        law = law_of(schema, self.design.survey)
-        return self.design.matrix(draw(schema, law, _STAND_INS, np.random.default_rng(0)))
-
     @property
     def start(self) -> Floats:
         return self.design.constant(self.family.baseline)
@@ -69,11 +62,14 @@ class Problem:
         size = self.design.tuning.prior[self.family.bounded] * self.family.unit
         return size**2 * min(1, self.design.tuning.prior_terms / self.design.size)
 
-    def lengths(self, norm: int) -> Floats:
-        return np.maximum(np.linalg.norm(self.stand_ins, norm, axis=1), 0.1)
+    def etas(self, beta: Floats) -> Floats:
+        """Typical values of the predictor, taken as normal, to foresee the size of an answer."""
+        mean = float(self.design.mean @ beta)
+        return mean + max(self.design.rms(beta) ** 2 - mean**2, 0) ** 0.5 * _NORMAL
 
-    def slopes(self, beta: Floats) -> Floats:
-        return self.family.at(self.family.slope(ETA), self.stand_ins @ beta).clip(min=1e-300)
+    def slope(self, beta: Floats) -> float:
+        """About the mean of the family's."""
+        return float(self.family.at(self.family.slope(ETA), self.etas(beta)).mean()) + 1e-150
 
     def score(self, beta: Floats) -> Scalar:
         return self.family.score(self.outcome, self.design.predictor(beta))

@@ -16,7 +16,6 @@ from privdl.core.expressions import Floats
 from privdl.core.work import Work
 from privdl.errors import InputError
 from privdl.protocols.model import Hypothesis
-from privdl.protocols.regression.constant import Baseline, is_weak
 from privdl.protocols.regression.design import Columns, Design
 from privdl.protocols.regression.families import family_for
 from privdl.protocols.regression.glm import Regression
@@ -33,9 +32,14 @@ from privdl.protocols.regression.local import MAX_LOCAL_STEPS, LocalFits, Task
 from privdl.protocols.regression.problem import MAX_CURVATURE_TERMS, Problem
 from privdl.protocols.regression.refit import refit_sampled, refit_soft
 from privdl.protocols.regression.summary import hypothesis
-from privdl.protocols.regression.survey import Shares, is_exact, survey
-from privdl.protocols.regression.tuning import TUNING
-from privdl.protocols.targets import target_of
+from privdl.protocols.regression.survey import (
+    Shares,
+    is_exact,
+    is_spent,
+    survey_features,
+    survey_target,
+)
+from privdl.protocols.regression.tuning import PredictionTuning
 from privdl.queries import Plan, Schema
 
 Rounds = Annotated[int, Field(ge=1, le=100)]
@@ -56,12 +60,12 @@ class Average(Regression):
     """The mean of the local fits, weighted by their rows.
 
     The sites share one scaling of the features. It comes from `law` or from a `public` table, and
-    then the fit takes one round; otherwise from a survey, which takes up to four more.
-    Where the survey finds the noise heavy, further rounds compare the fit with a constant.
+    then the fit takes one round; otherwise from a survey, which takes about five more.
     """
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
     name: ClassVar[str] = "average"
+    tuning: ClassVar[PredictionTuning] = PredictionTuning()
 
     law: Annotated[dict[str, Normal | Uniform | Shares] | None, BeforeValidator(_decoded)] = None
     public: Annotated[PublicTable | None, BeforeValidator(_public), Field(exclude=True)] = None
@@ -80,20 +84,13 @@ class Average(Regression):
         self._known_rows(schema)
 
     def learn(self, plan: Plan) -> Hypothesis:
-        task, schema = self.task(plan), plan.schema
-        surveyed = target_of(schema) in task.survey.columns
-        if not (surveyed and is_weak(plan, task.problem(schema), TUNING.weak_local)):
-            return hypothesis(*self.solve(plan, task, 0.0))
-        # The local fits may be mostly noise, so measure the constant well, and compare with it.
-        baseline = Baseline.ask(plan, TUNING)
-        task = task.model_copy(update={"survey": baseline.joined(task.survey, target_of(schema))})
-        return baseline.guarded(
-            plan, task.problem(schema), lambda kept: self.solve(plan, task, kept)[1]
-        )
+        task = self.task(plan)
+        if is_spent(plan):
+            return self.constant(plan.schema, task.survey)
+        return hypothesis(*self.solve(plan, task))
 
-    def solve(self, plan: Plan, task: Task, kept: float) -> tuple[Problem, Floats]:
-        """Spend all of the plan but `kept`."""
-        fits = LocalFits.ask(plan, task, plan.left - kept)
+    def solve(self, plan: Plan, task: Task) -> tuple[Problem, Floats]:
+        fits = LocalFits.ask(plan, task, plan.left)
         return fits.problem, self.combine(fits)
 
     def combine(self, fits: LocalFits) -> Floats:
@@ -102,7 +99,10 @@ class Average(Regression):
     def task(self, plan: Plan, **more: Any) -> Task:
         schema = plan.schema
         if (rows := self._known_rows(schema)) is None:
-            found = survey(plan, schema.features, TUNING.survey[plan.norm - 1])
+            found = survey_target(plan, self.tuning)
+            if not is_spent(plan):
+                share = self.tuning.survey[plan.norm - 1] * plan.left
+                found = survey_features(plan, found, share, self.tuning)
         else:
             found = describe(schema, rows)
         return Task(
@@ -111,6 +111,7 @@ class Average(Regression):
             intercept=self.intercept,
             full_rank=is_exact(plan),
             peers=len(plan),
+            tuning=self.tuning,
             **more,
         )
 
@@ -137,12 +138,17 @@ class FedAvg(Average):
     def task(self, plan: Plan, **more: Any) -> Task:
         return super().task(plan, steps=self.local_steps if self.rounds > 1 else None, **more)
 
-    def solve(self, plan: Plan, task: Task, kept: float) -> tuple[Problem, Floats]:
+    def solve(self, plan: Plan, task: Task) -> tuple[Problem, Floats]:
+        beta = last = None
         for rounds_left in range(self.rounds, 0, -1):
-            fits = LocalFits.ask(plan, task, (plan.left - kept) / rounds_left)
-            beta = self.combine(fits)
+            fits = LocalFits.ask(plan, task, plan.left / rounds_left)
+            before, beta = fits.problem.start if beta is None else beta, self.combine(fits)
+            if last is not None and (beta - before) @ last < 0:  # The last round overshot.
+                beta = (before + beta) / 2
+            last = beta - before
             onward = {"start": tuple(beta.tolist()), "survey": fits.problem.design.survey}
             task = task.model_copy(update=onward)
+        assert beta is not None
         return fits.problem, beta
 
 
@@ -197,21 +203,23 @@ class CSL(Average):
     def work(self, schema: Schema) -> Work:
         return Design.most_work(schema, information=True)
 
-    def solve(self, plan: Plan, task: Task, kept: float) -> tuple[Problem, Floats]:
-        fits = LocalFits.ask(plan, task, (plan.left - kept) / 2)
-        return fits.problem, self.correct(plan, fits, kept)
+    def solve(self, plan: Plan, task: Task) -> tuple[Problem, Floats]:
+        fits = LocalFits.ask(plan, task, plan.left / 2)
+        return fits.problem, self.correct(plan, fits)
 
-    def correct(self, plan: Plan, fits: LocalFits, kept: float = 0.0) -> Floats:
-        problem, beta, share = fits.problem, fits.average, (plan.left - kept) / 2
+    def correct(self, plan: Plan, fits: LocalFits) -> Floats:
+        problem, beta, share = fits.problem, fits.average, plan.left / 2
         design, family, exact = problem.design, problem.family, is_exact(plan)
-        lengths, slopes = problem.lengths(plan.norm), problem.slopes(beta)
-        bound = None if exact else 3 * family.scale * float(lengths.mean())
+        length = design.typical_length(plan.norm)
+        bound = None if exact else 3 * family.scale * length
         gradient, sd = problem.gradient(plan, beta, bound, share)
         first = int(fits.weights.argmax())
-        bound = None if exact else 2 * float(np.mean(slopes * lengths**2))
+        bound = None if exact else 2 * problem.slope(beta) * length**2
         curvature, blur = replace(problem, site=first).curvature(plan, beta, bound, share)
         values, vectors = np.linalg.eigh(curvature)
         # Trust no curvature that is below its noise, and shrink the step for the gradient's.
         values = np.maximum(values, 2 * math.sqrt(design.size) * blur) / fits.weights[first]
-        ridge = (sd / (TUNING.correction * family.unit)) ** 2 + 1e-20 * values.max() ** 2 + 1e-200
+        ridge = (
+            (sd / self.tuning.correction / family.unit) ** 2 + 1e-20 * values.max() ** 2 + 1e-200
+        )
         return beta + vectors @ (values / (values**2 + ridge) * (gradient @ vectors))

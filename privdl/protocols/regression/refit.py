@@ -8,7 +8,6 @@ from privdl.core.expressions import Floats
 from privdl.protocols.regression.families import ETA, OUTCOME
 from privdl.protocols.regression.local import LocalFits
 from privdl.protocols.regression.newton import minimise
-from privdl.protocols.regression.tuning import TUNING
 
 _BATCH, _BATCHES = 256, 2_000
 
@@ -63,17 +62,17 @@ def _denoised(fits: LocalFits) -> Floats:
     """
     if not fits.noises.any():
         return fits.betas
-    family, moments = fits.problem.family, fits.problem.design.moments
+    family, design, tuning = fits.problem.family, fits.problem.design, fits.problem.design.tuning
 
     def squares(gaps: Floats) -> Floats:
-        return np.einsum("ij,ij->i", gaps @ moments, gaps).clip(min=1e-300)
+        return np.einsum("ij,ij->i", design.moments.times(gaps), gaps).clip(min=1e-300)
 
     lengths = np.sqrt(squares(gaps := fits.betas - fits.average))
-    gaps *= np.minimum(1, TUNING.farthest * np.median(lengths) / lengths)[:, None]
+    gaps *= np.minimum(1, tuning.farthest * np.median(lengths) / lengths)[:, None]
     gaps -= fits.weights @ gaps
     spread = fits.weights @ squares(gaps)
-    noise = TUNING.noise_allowance * (fits.weights * (1 - fits.weights)) @ fits.noises
-    most = TUNING.most_spread[family.bounded] * family.unit**2
+    noise = tuning.noise_allowance * (fits.weights * (1 - fits.weights)) @ fits.noises
+    most = tuning.most_spread[family.bounded] * family.unit**2
     return fits.average + gaps * math.sqrt(
-        np.clip(TUNING.mixed * (spread - noise), 0, most) / spread
+        np.clip(tuning.mixed * (spread - noise), 0, most) / spread
     )

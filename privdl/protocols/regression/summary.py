@@ -34,10 +34,7 @@ Line = dict[str, Any]  # Of the table. None stands for infinity, which JSON lack
 def hypothesis(problem: Problem, beta: Floats, notes: Sequence[str] = ()) -> Hypothesis:
     """A fit without intervals."""
     family, design = problem.family, problem.design
-    contrasts = design.contrasts()
-    lines: list[Line] = [{"term": c.name, "coef": float(c.weights @ beta)} for c in contrasts]
-    for line, contrast in zip(lines, contrasts, strict=True):
-        line |= {} if contrast.measured else {"note": "too few rows"}
+    lines = design.coefficients(beta)
     score = family.prediction(design.predictor(beta))
     return tabulated(family.name, family.link, score, lines, notes, intercept=design.intercept)
 

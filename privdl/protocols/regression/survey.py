@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
@@ -11,7 +10,7 @@ from pydantic import Field
 from privdl.core.expressions import Floats
 from privdl.core.schema import Strict
 from privdl.protocols.regression.families import minus, outcome_of, times
-from privdl.protocols.regression.tuning import TUNING, Tuning
+from privdl.protocols.regression.tuning import PredictionTuning
 from privdl.protocols.targets import classes_of, target_of
 from privdl.queries import (
     Between,
@@ -30,6 +29,8 @@ from privdl.queries import (
 )
 
 _COLUMNS_A_QUERY = 64  # A site holds every weight of a block of rows in memory at once.
+_USUAL_SCALE = 0.2  # Of a range: the guess at a standard deviation that noise hides.
+SEEN_MISSING = 5  # Standard deviations of noise. Most columns have no missing value.
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -48,17 +49,16 @@ class Shares(Strict):
 
 
 class Survey(Strict):
-    """The columns of the rows that have a target. `blur` is the noise on a fraction."""
+    """The columns of the rows that have a target."""
 
     columns: dict[str, Spread | Shares]
     rows: float = Field(default=1.0, ge=1)
-    blur: float = Field(default=0.0, ge=0)
 
     def but(self, name: str, spread: Spread) -> "Survey":
         return self.model_copy(update={"columns": self.columns | {name: spread}})
 
 
-def unsurveyed(schema: Schema) -> Survey:
+def unsurveyed(schema: Schema) -> dict[str, Spread | Shares]:
     """What the schema alone suggests of the features."""
     columns: dict[str, Spread | Shares] = {}
     for name in schema.features:
@@ -66,7 +66,7 @@ def unsurveyed(schema: Schema) -> Survey:
             columns[name] = Shares(shares=(*[1 / len(spec.categories)] * len(spec.categories), 0))
         else:
             columns[name] = Spread(centre=sum(spec.range) / 2, scale=float(np.ptp(spec.range)) / 4)
-    return Survey(columns=columns)
+    return columns
 
 
 def labelled(schema: Schema) -> Scalar:
@@ -79,131 +79,141 @@ def is_exact(plan: Plan) -> bool:
     return plan.sd(Sum(features=(Value(Constant(1)),)), 1) == 0
 
 
+def is_spent(plan: Plan) -> bool:
+    return plan.left < 1e-6
+
+
 def at_least_noise(count: float, sd: float) -> float:
     """A noisy count that is safe to divide by."""
     return max(math.hypot(max(count, 0), sd), 1.0)
 
 
-@dataclass(frozen=True)
-class _Number:
-    """A numeric column, moved to [0, 1]. `weight` is its part of a query's bound."""
+def survey_target(plan: Plan, tuning: PredictionTuning, peers: int = 1) -> Survey:
+    """The rows, and the target's mean and spread: what the constant model needs.
 
-    name: str
-    value: Scalar
-    low: float
-    width: float
-    weight: float
-
-    @classmethod
-    def of(cls, schema: Schema, name: str, tuning: Tuning) -> "_Number":
-        if name == schema.target:
-            value, (low, high) = outcome_of(schema)
-            return cls(name, value, low, high - low, tuning.target_weight)
-        low, high = schema.numeric(name).range
-        return cls(name, Column(name), low, high - low, 1.0)
-
-    def sides(self, point: float, reach: float) -> list[Scalar]:
-        """How far the value is above `point`, and how far below, up to `reach`."""
-        gap = minus(self.value, self.low + point * self.width)
-        return [Clip(times(gap, sign / self.width / reach), 0, 1) for sign in (1, -1)]
-
-    def ends(self) -> list[Scalar]:
-        """Three parts that add up to 1: how far from each end, and whether missing."""
-        return [self.sides(0, 1)[0], self.sides(1, 1)[1], Not(Between(self.value))]
-
-
-def survey(plan: Plan, features: Sequence[str], share: float, tuning: Tuning = TUNING) -> Survey:
-    """Shares of categories, then means, then mean absolute deviations. The target is included."""
-    schema = plan.schema
-    names = [name for name in features if isinstance(schema[name], Categorical)]
-    numbers = [
-        _Number.of(schema, n, tuning) for n in (*features, target_of(schema)) if n not in names
-    ]
-    weight = sum(number.weight**plan.norm for number in numbers)
-    zoom = 0.0 if classes_of(schema) or is_exact(plan) else tuning.zoom * share
-    each = (share - zoom) / (len(names) + weight * (1 + tuning.spread_weight))
-
-    ends, sds = _totals(plan, numbers, [number.ends() for number in numbers], each)
-    totals = [(line.sum(), 3 * sd**2) for line, sd in zip(ends, sds, strict=True)]
-    counts, blur = [], float(sds.max())
-    if names:
-        query = Counts(tuple(map(Categories, names)), labelled(schema))
-        answer = plan.ask(query, each * len(names))
-        counts, blur = answer.parts(), answer.sd
-        totals += [(cells.sum(), len(cells) * blur**2) for cells in counts]
-    rows = _pooled(np.array(totals))
-
-    columns: dict[str, Spread | Shares] = {}
-    for name, cells in zip(names, counts, strict=True):
-        seen = np.where(cells > tuning.seen * blur, cells, 0)
-        if len(cells) <= tuning.few_cells and blur > tuning.negligible * rows:
-            seen = cells.clip(min=blur / 2)  # The noise could hide a category that matters.
-        seen[-1] *= cells[-1] > tuning.seen_missing * blur  # Most columns have none.
-        seen[cells[:-1].argmax()] += not seen.any()
-        columns[name] = Shares(shares=tuple((seen / seen.sum()).tolist()))
-
-    missing = np.where(ends[:, 2] > tuning.seen_missing * sds, ends[:, 2] / rows, 0).clip(0, 1)
-    present = np.maximum(rows * (1 - missing), np.maximum(sds, 1))
-    errors = (sds / present) ** 2 / 2
-    kept = 1 / (1 + errors / tuning.mean_spread**2)
-    means = (0.5 + kept * (ends[:, 0] - ends[:, 1]) / (2 * present)).clip(0, 1)
-    reach, part = tuning.deviation_reach, each * tuning.spread_weight
-    closer, scales = _deviations(plan, numbers, means, present, reach, part)
-    trust = kept / (kept + 4 * reach**2 * tuning.spread_weight ** (-2 / plan.norm))
-    means += trust * (closer - means)
-    if zoom:  # A target often fills a sliver of its range, and every bound follows from its scale.
-        reach = min(1.0, tuning.zoom_reach * float(scales[-1]))
-        part = zoom / numbers[-1].weight ** plan.norm
-        means[-1:], scales[-1:] = _deviations(
-            plan, numbers[-1:], means[-1:], present[-1:], reach, part
+    Shares grow until noise adds little to that model's loss, once it is averaged with those of
+    `peers` sites. If that needs a large part of the plan, it gets all, and nothing else is learned.
+    """
+    value, (low, high) = outcome_of(plan.schema)
+    binary, place = bool(classes_of(plan.schema)), _place(value, low, high)
+    query = Sum((minus(Constant(1), place), place), bound=1)
+    whole, share = plan.left, tuning.first_look[plan.norm - 1] * plan.left
+    totals, precision = np.zeros(2), 0.0
+    while True:
+        answer = plan.ask(query, share)
+        weight = (answer.sd + 1e-9) ** -2
+        totals, precision = totals + weight * answer.values, precision + weight
+        sd = precision**-0.5
+        mean, rows = float(_mean(totals / precision, sd)), totals.sum() / precision
+        rows, variance = at_least_noise(rows, 1.5 * sd), mean * (1 - mean)  # A number's is less.
+        error = (sd / rows) ** 2 * (1 - 2 * variance)  # The variance of the mean.
+        loss = -2 * (mean * math.log(mean) + (1 - mean) * math.log1p(-mean)) if binary else 1
+        excess = error / variance / loss / tuning.constant_excess[binary] / peers
+        if excess <= 1 or is_spent(plan):
+            break
+        spent, most = whole - plan.left, tuning.constant_most[binary] * whole
+        growth = min(max(excess ** (plan.norm / 2) - (plan.norm - 1), 0.5), 6)
+        share = min(spent * growth, max(most - spent, spent)) if spent < most else plan.left
+    scale = math.sqrt(variance)
+    if not (binary or is_spent(plan)):  # A number often fills a sliver of its range.
+        rough = _closer(
+            plan, [place], mean, error, rows, scale / 2, min(whole - plan.left, plan.left / 2)
         )
-    for i, number in enumerate(numbers):
-        columns[number.name] = Spread(
-            centre=number.low + number.width * means[i],
-            scale=number.width * scales[i],
-            missing=missing[i],
-        )
-    return Survey(columns=columns, rows=rows, blur=blur / rows)
+        mean, error, scale = (float(part[0]) for part in rough)
+        noise = 1.5 * tuning.target_reach * plan.sd(query, plan.left) / rows  # Over the scale.
+        share = plan.left * min(max((noise / tuning.target_noise) ** plan.norm / peers, 0.01), 0.66)
+        fine = _closer(plan, [place], mean, error, rows, min(tuning.target_reach * scale, 1), share)
+        mean, error, scale = (float(part[0]) for part in fine)
+    spread = Spread(centre=low + (high - low) * mean, scale=(high - low) * scale)
+    return Survey(columns={target_of(plan.schema): spread}, rows=rows)
 
 
-def _deviations(
-    plan: Plan, numbers: Sequence[_Number], means: Floats, rows: Floats, reach: float, each: float
-) -> tuple[Floats, Floats]:
-    """Second estimates of the means, and scales, from the deviations up to `reach`."""
-    parts = [n.sides(mean, reach) for n, mean in zip(numbers, means.tolist(), strict=True)]
-    sides, sds = _totals(plan, numbers, parts, each)
-    above, below = reach * sides.T / rows
-    # The mean of |z| is 1/1.25 for a standard normal z.
-    scales = 1.25 * np.hypot((above + below).clip(min=0), reach * math.sqrt(2) * sds / rows)
-    closer = means + (above - below).clip(-reach, reach) * (sds > 0)
-    return closer.clip(0, 1), np.where(scales > 1e-12, scales.clip(max=0.5), 0.5)
-
-
-def _totals(
-    plan: Plan, numbers: Sequence[_Number], parts: Sequence[list[Scalar]], each: float
-) -> tuple[Floats, Floats]:
-    """The totals of each column's parts, which add up to at most 1 in a row, and their noise."""
-    totals, sds = [], []
+def survey_features(plan: Plan, target: Survey, share: float, tuning: PredictionTuning) -> Survey:
+    """`target`, with the shares of categories, then means, then mean absolute deviations."""
+    schema, rows, columns = plan.schema, target.rows, dict(target.columns)
+    factors = [name for name in schema.features if isinstance(schema[name], Categorical)]
+    numbers = [name for name in schema.features if not isinstance(schema[name], Categorical)]
+    each = share / (len(factors) + 2 * len(numbers))
+    if factors:
+        query = Counts(tuple(map(Categories, factors)), labelled(schema))
+        answer = plan.ask(query, each * len(factors))
+        for name, counts in zip(factors, answer.parts(), strict=True):
+            columns[name] = shares_of(counts, answer.sd, rows, tuning)
     for first in range(0, len(numbers), _COLUMNS_A_QUERY):
-        some = slice(first, first + _COLUMNS_A_QUERY)
-        weights = np.array([number.weight for number in numbers[some]])
-        scaled = (
-            part if weight == 1 else times(part, weight)
-            for weight, line in zip(weights.tolist(), parts[some], strict=True)
-            for part in line
+        names = numbers[first : first + _COLUMNS_A_QUERY]
+        ranges, part = [schema.numeric(name).range for name in names], each * len(names)
+        places = [_place(Column(name), *ends) for name, ends in zip(names, ranges, strict=True)]
+        # Three parts that add up to 1: how far from each end, and whether missing.
+        parts = [(minus(Constant(1), place), place, Not(Between(place))) for place in places]
+        totals, sd = _totals(plan, parts, part)
+        missing = np.where(totals[2] > SEEN_MISSING * sd, totals[2] / rows, 0).clip(0, 1)
+        present = np.maximum(rows * (1 - missing), max(sd, 1))
+        means, errors = _mean(totals[:2], sd), (sd / present) ** 2
+        reach = min(max(tuning.deviation_reach, tuning.deviation_noise * rows / (sd + 1e-9)), 1)
+        means, _, scales = _closer(
+            plan, places, means, errors, present, reach, part, tuning.scale_floor
         )
-        power = float((weights**plan.norm).sum())
-        query = Sum(tuple(scaled), bound=power ** (1 / plan.norm), where=labelled(plan.schema))
-        answer = plan.ask(query, each * power)
-        totals.append(answer.values.reshape(len(weights), -1) / weights[:, None])
-        sds.append(answer.sd / weights)
-    return np.concatenate(totals), np.concatenate(sds)
+        scales += (_USUAL_SCALE - scales) * errors / (errors + _USUAL_SCALE**2)
+        # A column that is centred wrongly repeats the intercept. Many would make steps overshoot.
+        scales = np.maximum(
+            scales, np.sqrt(errors.clip(max=0.1) * len(numbers) / tuning.off_centre)
+        )
+        for i, (low, high) in enumerate(ranges):
+            centre, scale = low + (high - low) * means[i], (high - low) * scales[i]
+            columns[names[i]] = Spread(centre=centre, scale=scale, missing=missing[i])
+    return Survey(columns=columns, rows=rows)
 
 
-def _pooled(estimates: Floats) -> float:
-    """The row count, from lines of an estimate and its variance."""
-    counts, variances = estimates.T
-    if not variances.all():
-        return at_least_noise(round(counts[0]), 0)
-    precision = (1 / variances).sum()
-    return at_least_noise((counts / variances).sum() / precision, precision**-0.5)
+def shares_of(counts: Floats, sd: float, rows: float, tuning: PredictionTuning) -> Shares:
+    """From noisy counts, the last of which is of missing values."""
+    seen = np.where(counts > tuning.seen * sd, counts, 0)
+    if len(counts) <= tuning.few_cells and sd > 0.002 * rows:
+        seen = counts.clip(min=sd / 2)  # The noise could hide a category that matters.
+    seen[-1] *= counts[-1] > SEEN_MISSING * sd
+    seen[counts[:-1].argmax()] += not seen.any()
+    return Shares(shares=tuple((seen / seen.sum()).tolist()))
+
+
+def _place(value: Scalar, low: float, high: float) -> Scalar:
+    """The value, on a scale from 0 at `low` to 1 at `high`."""
+    return times(minus(value, low), 1 / (high - low))
+
+
+def _mean(totals: Floats, sd: float) -> Floats:
+    """The mean of x, inside (0, 1), from noisy totals of 1 − x and of x."""
+    padded = totals.clip(min=0) + sd / 4 + 1e-9 * (1 + np.abs(totals).max())
+    return padded[1] / padded.sum(axis=0)
+
+
+def _closer(
+    plan: Plan,
+    places: Sequence[Scalar],
+    means: Floats | float,
+    errors: Floats | float,
+    rows: Floats | float,
+    reach: float,
+    share: float,
+    floor: float = 1.0,
+) -> tuple[Floats, Floats, Floats]:
+    """Better means, their errors' variances, and scales, from the deviations up to `reach`.
+
+    No scale is taken to be less than `floor` times its noise.
+    """
+    gaps = [
+        times(minus(p, m), 1 / reach) for p, m in zip(places, np.ravel(means).tolist(), strict=True)
+    ]
+    parts = [(Clip(gap, 0, 1), Clip(times(gap, -1), 0, 1)) for gap in gaps]
+    totals, sd = _totals(plan, parts, share)
+    (above, below), noise = reach * totals / rows, math.sqrt(2) * reach * sd / rows
+    # The mean of |z| is 1/1.25 for a standard normal z.
+    scales = 1.25 * np.hypot((above + below).clip(min=0), floor * noise)
+    gain = np.full(len(places), errors / (errors + noise**2 + 1e-12))
+    closer = (means + gain * (above - below).clip(-reach, reach)).clip(0, 1)
+    return closer, errors * (1 - gain), np.where(scales > 1e-8, scales.clip(max=0.5), 0.5)
+
+
+def _totals(plan: Plan, parts: Sequence[Sequence[Scalar]], share: float) -> tuple[Floats, float]:
+    """The totals of each column's parts, a line a part. In a row they add up to at most 1."""
+    bound, weights = len(parts) ** (1 / plan.norm), tuple(p for column in parts for p in column)
+    answer = plan.ask(Sum(weights, bound=bound, where=labelled(plan.schema)), share)
+    return answer.values.reshape(len(parts), -1).T, answer.sd

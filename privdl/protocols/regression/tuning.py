@@ -1,69 +1,73 @@
 """The constants of the regression learners. None affects the guarantee."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
-ByNorm = tuple[float, float]  # For Laplace noise, then for Gaussian.
-ByFamily = tuple[float, float]  # For the other families, then for logistic.
+from pydantic import Field
+
+Size = Annotated[float, Field(ge=1e-6, le=1e6)]
+Part = Annotated[float, Field(ge=1e-4, le=0.5)]
+ByNorm = tuple[Size, Size]  # For Laplace noise, then for Gaussian.
+ByFamily = tuple[Size, Size]  # For the other families, then for logistic.
 
 
 @dataclass(frozen=True)
-class Tuning:
-    # The constant model.
-    baseline_share: ByNorm = (0.02, 0.005)  # Its first share of a plan.
-    baseline_excess: float = 0.008  # It gets more until noise adds at most this part to its loss,
-    baseline_most: float = 0.6  # and everything if it needs more than this.
-    baseline_noise: float = 0.005  # A numeric target's survey aims at this noise on a fraction,
-    baseline_survey: tuple[float, float] = (0.05, 0.35)  # with a share between these.
-    baseline_hidden: float = 0.45  # If that is too little, histograms take this.
-    features: float = 0.8  # The features then get this part of a whole survey's share.
-    weak: float = 0.7  # Below this signal, a fit is compared with the constant.
-    weak_local: float = 0.9  # Below this, local fits begin by measuring the constant.
-    most_comparison: float = 0.12  # That takes at most this share,
-    comparison_noise: float = 0.05  # or enough for this noise, over the constant's loss.
-    comparison_margin: float = 0.2  # The gain that a fit must show, over that noise.
-
-    # Fisher scoring predicts for a linear model with few terms, where it can see the information.
-    scoring_terms: int = 40
-    scoring_signal: float = 40.0
+class PredictionTuning:
+    """Of the descent. The centre sends these to a site that fits its own model."""
 
     # The survey.
-    survey: ByNorm = (0.22, 0.12)  # Its share of a plan.
-    target_weight: float = 1.5  # The target's part, against 1 for a feature.
-    spread_weight: float = 1.8  # Deviations' part, against 1 for means.
-    deviation_reach: float = 0.4  # Of a column's range.
-    mean_spread: float = 0.25  # How far a mean is guessed to be from the middle of its range.
-    seen: float = 1.5  # A category gets a term if its count is so many deviations of noise.
-    seen_missing: float = 5.0
-    few_cells: int = 12  # With so few, every category gets a term...
-    negligible: float = 0.002  # ...unless the noise is below this part of the rows.
-    zoom: float = 0.22  # The part of the survey that takes a closer look at a numeric target.
-    zoom_reach: float = 4.5  # In the target's scale.
+    first_look: tuple[Part, Part] = (
+        0.025,
+        0.007,
+    )  # The share of the first query for the target's mean.
+    constant_excess: ByFamily = (0.025, 0.01)  # It gets more until noise adds this to its loss,
+    constant_most: tuple[Part, Part] = (0.33, 0.35)  # and everything if it needs more than this.
+    target_reach: Size = 3.0  # A number's mean is then measured within so many standard deviations,
+    target_noise: Size = 0.075  # with this noise, in the same unit.
+    survey: tuple[Part, Part] = (0.25, 0.11)  # The features' share, by norm.
+    deviation_reach: Size = 0.2  # Of a column's range,
+    deviation_noise: Size = 0.005  # or as far as keeps the noise on a mean deviation to this.
+    scale_floor: Size = 2.2  # The least scale of a feature, in standard deviations of its noise.
+    off_centre: Size = 5.0  # The most that errors in the means may add to the squared length of z.
+    seen: Size = 3.0  # A category gets a term if its count is so many standard deviations,
+    few_cells: int = 12  # or if its column has so few, and the noise is not slight.
+    count: Part = 0.05  # The share that gives a site its own row count.
 
-    # Noisy descent. `signal` is the rows over the noise of one gradient at the whole share.
-    rare: float = 0.02  # Added to an indicator's variance before it is scaled.
-    steps: ByNorm = (2.2, 8.0)  # Times signal^0.4 · (terms / 16)^0.25, for 8 terms or more.
-    settled: float = 3.0  # Steps end after two moves within so many deviations of noise...
-    settled_size: float = 0.02  # ...and below this, in family units.
-    most_steps: int = 20
-    most_steps_quiet: int = 80  # Where the noise is far below the sampling error.
+    # The steps. `signal` is the rows, over 20 times the noise's length on one whole gradient.
+    rare: Size = 0.01  # Added to an indicator's variance before it is scaled.
+    steps: ByNorm = (3.8, 11.0)  # Times signal^0.45.
+    most_steps: Annotated[int, Field(ge=2, le=50)] = 20  # Four times as many under slight noise.
     wide: int = 128  # With more features than this, a third of those steps are taken.
-    long: float = 2e5  # There, or with more rows than this, checks end with the first that passes.
-    row_bound: float = 0.5  # Times signal^row_bound_growth, in typical rows.
-    row_bound_growth: float = 0.2
-    reach: float = 1.25  # Times signal^0.25, in the outcome's spread.
-    widest: float = 12.0  # The limit of both.
-    ridge: ByFamily = (0.07, 0.02)  # Added to the guess that columns are independent.
-    longest_move: ByFamily = (1.0, 1.4)  # In family units.
-    distrust: float = 0.7  # The relative error of the curvature, which discounts old gradients.
-    prior: ByFamily = (0.18, 0.3)  # A standardised coefficient's size, before any answer.
-    tails_freedom: float = 1.5  # The degrees of freedom of that prior, as a Student's t.
-    prior_terms: int = 80  # More terms than this share what so many would have.
-    checks: float = 0.08  # The most that checking the length of moves may take.
-    check_noise: float = 0.03  # What that check aims for, on a mean from 0 to 1.
-    correction: float = 0.3  # The size of a last correction to a fit, before its answer.
-    recentre: float = 0.1  # The share that removes clipping's bias from the intercept.
-    recentre_reach: float = 3.0  # Times the descent's.
-    faint: float = 1.0  # Below this signal the intercept gets more, and a narrower reach.
+    long: float = 2e5  # There, or with more rows than this, two small moves end them,
+    settled: Size = 0.02  # and this is small, in family units.
+    row_bound: ByFamily = (0.44, 0.22)  # Times signal^0.35, in typical rows.
+    reach: Size = 1.35  # Times signal^0.25, in the outcome's spread.
+    ridge: Size = 0.03  # Added to the guess that columns are independent.
+    longest_move: ByFamily = (0.8, 3.0)  # In family units.
+    distrust: Size = 0.9  # The relative error of the curvature, which discounts old gradients.
+    prior: ByFamily = (0.1, 0.21)  # A standardised coefficient's size, before any answer.
+    prior_terms: Size = 150  # More terms than this share what so many would have.
+
+    # The last query, for the intercept.
+    level_noise: Size = 0.012  # It aims at this noise, for a bound of the outcome's spread,
+    most_level: Part = 0.22  # with at most this share.
+    level_reach: Size = 4.0  # As `reach`.
+    correction: Size = 0.18  # The size of such a last correction, before its answer.
+
+    # Combining local fits under noise.
+    noise_allowance: Size = 3.0  # Times the noise variance that a local fit reports.
+    farthest: Size = 1.5  # A noisy fit's distance from the average, in median distances.
+    mixed: Size = 0.6  # The part that it keeps of the spread that noise does not explain,
+    most_spread: ByFamily = (0.1, 4.0)  # up to this variance of eta, in family units.
+
+
+@dataclass(frozen=True)
+class Tuning(PredictionTuning):
+    """Also of Fisher scoring."""
+
+    # It predicts for a linear model with few terms, where it can see the information.
+    scoring_terms: int = 40
+    scoring_signal: float = 40.0
 
     # Fisher scoring: shares of the plan.
     marginals: ByNorm = (0.06, 0.025)
@@ -132,15 +136,6 @@ class Tuning:
     cox_growth: float = 1.1  # plus this times the fraction of rows with an event.
     cox_dispersion: float = 0.9  # Clipping leaves the score less variance than its information.
     cox_weight: float = 0.38  # The w that it spares, over that |r|.
-
-    # Local fits.
-    count: float = 0.05  # The share that gives a site its row count.
-    radius: float = 10.0  # The parameter space: the root mean square of eta, in family units.
-    spectral: float = 0.4  # The share of phase retrieval's start.
-    noise_allowance: float = 3.0  # Times the noise variance that a local fit reports.
-    farthest: float = 1.5  # A noisy fit's distance from the average, in median distances.
-    mixed: float = 0.6  # The part that ReBoot keeps of the spread that noise does not explain,
-    most_spread: ByFamily = (0.1, 4.0)  # up to this variance of eta, in family units.
 
 
 TUNING = Tuning()

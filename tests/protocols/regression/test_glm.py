@@ -142,7 +142,7 @@ def test_where_noise_hides_the_signal_the_fit_is_no_worse_than_a_constant(epsilo
     def loss(chances):
         return -np.log(np.where(rows.y, chances, 1 - chances)).mean()
 
-    models = [private(rows, schema, epsilon, seed=seed) for seed in range(4)]
+    models = [private(rows, schema, epsilon, seed=seed) for seed in range(12)]
     losses = [loss(model.predict_proba(rows)[:, 1]) for model in models]
     assert np.mean(losses) < 1.03 * loss(rows.y.mean())
     assert any("Little was learned" in str(model) for model in models)

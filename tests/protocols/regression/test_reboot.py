@@ -129,3 +129,13 @@ def test_a_site_half_refuses_a_task_that_does_not_fit_its_schema(simulate):
     site = ExactSite(*simulate("linear", 10, BETA))
     with ReBoot().order(site, 1).reserve() as plan, pytest.raises(InputError, match="x0"):
         plan.run(LOCAL_FIT, task | {"survey": {"columns": {}}}, 1)
+
+
+def test_a_site_half_follows_the_centres_tuning_within_limits(simulate, column, monkeypatch):
+    site = SimulatedSite(*simulate("logistic", 2000, BETA), Budget(3), seed=0)
+    assert column(Average(law=LAW).fit(site, 1))[1] > 0.3
+    monkeypatch.setattr(Average, "tuning", replace(Average.tuning, prior=(1e-6, 1e-6)))
+    assert abs(column(Average(law=LAW).fit(site, 1))[1]) < 0.01
+    monkeypatch.setattr(Average, "tuning", replace(Average.tuning, most_steps=10**9))
+    with pytest.raises(InputError, match="most_steps"):
+        Average(law=LAW).fit(site, 1)
