@@ -25,10 +25,10 @@ def is_table(X: Any) -> bool:
 
 def named(X: Any, names: Sequence[Any], estimator: str) -> Any:
     """`X` with headings. An array's columns are taken to be `names`."""
-    if (frame := _frame(X)) is not None:
+    if (frame := as_frame(X)) is not None:
         return frame
     with validating(f"X must be a DataFrame or an array, with the columns {_listed(names)}"):
-        cells = np.array(X, object) if isinstance(X, list | tuple) else X
+        cells = np.array(X, object) if isinstance(X, list | tuple) else _unmasked(X)
         array = check_array(cells, dtype=None, ensure_all_finite=False, ensure_min_samples=0)
     if array.shape[1] != len(names):
         raise InputError(
@@ -40,7 +40,7 @@ def named(X: Any, names: Sequence[Any], estimator: str) -> Any:
 
 def headings(X: Any, y: Any, given: Schema, learned: Schema) -> list[Any]:
     """The columns of a fitted `X`, in order. A table that holds its target is taken without it."""
-    if (frame := _frame(X)) is None:
+    if (frame := as_frame(X)) is None:
         return [] if y is None else given.sources(given.features)
     outcome = learned.sources([target_of(learned)]) if y is None else []
     return [heading for heading in frame if heading not in outcome]
@@ -51,7 +51,7 @@ def labelled(
 ) -> tuple[Any, Schema]:
     """One table of `X` and `y`, and its schema: the columns of `X`, and a stored target."""
     if y is None:
-        if _frame(X) is None and not isinstance(X, str | PathLike):
+        if as_frame(X) is None and not isinstance(X, str | PathLike):
             raise InputError(f"{estimator} requires y to be passed, but the target y is None.")
         return X, schema
     spellings = dict(schema.spellings)
@@ -63,7 +63,7 @@ def labelled(
         raise InputError("Two columns of X have the same heading. Rename one.")
     if not isinstance(y, pd.Series):
         with validating("y must hold one value for each row"):
-            cells = np.array(y, object if isinstance(y, list) else None)
+            cells = np.array(_unmasked(y), object if isinstance(y, list) else None)
             y = pd.Series(cells if cells.ndim == 1 else column_or_1d(cells, warn=True))
     stored = spec.model_dump(include={"range", "categories", "missing"})
     if isinstance(spec, Categorical):
@@ -105,7 +105,7 @@ def _classes_in(y: pd.Series, spec: Categorical) -> dict[str, Any] | None:
     )
 
 
-def _frame(X: Any) -> Any:
+def as_frame(X: Any) -> Any:
     """`X` as a mapping from headings to columns, or None if it has no headings."""
     if issparse(X):
         raise InputError("X is sparse, which is not supported. Give a DataFrame or X.toarray().")
@@ -116,6 +116,11 @@ def _frame(X: Any) -> Any:
 
         return pyarrow.table(X).to_pandas(types_mapper=pd.ArrowDtype)
     return None
+
+
+def _unmasked(cells: Any) -> Any:
+    """With None for each masked cell. scikit-learn would read what lies under the mask."""
+    return np.array(cells.tolist(), object) if np.ma.is_masked(cells) else cells
 
 
 def _listed(names: Sequence[Any]) -> str:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sklearn.model_selection import BaseCrossValidator
 
 from privdl.errors import InputError
+from privdl.estimators.arrays import as_frame
 
 
 class KeyedKFold(BaseCrossValidator):
@@ -50,9 +51,8 @@ class KeyedKFold(BaseCrossValidator):
         # y is left out: `cross_val_predict` recodes it, by the labels that other rows have.
         key = hashlib.sha256(str(self.key).encode()).hexdigest()[:16]
         source = X if groups is None else groups
-        table = pd.DataFrame(
-            source if isinstance(source, pd.DataFrame) else np.asarray(source, object)
-        )
+        frame = as_frame(source)
+        table = pd.DataFrame(np.asarray(source, object) if frame is None else frame)
         hashes = np.zeros(len(table), np.uint64)
         for _, cells in table.items():
             positions, distinct = cells.factorize()  # Position −1 is an empty cell.

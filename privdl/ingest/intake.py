@@ -163,7 +163,9 @@ def read_table(data: Any, schema: Schema) -> PrivateTable:
     """`data` as a table, for whoever may see its rows."""
     if isinstance(data, PrivateTable):
         return data
-    return PrivateTable(schema, read(data, schema)[0].columns)
+    parsed, intake = read(data, schema)
+    intake.warn(str(data) if isinstance(data, str | PathLike) else "a table")
+    return PrivateTable(schema, parsed.columns)
 
 
 def person_columns(data: Any, person: str, dialect: Dialect | None = None) -> Iterable[Any]:

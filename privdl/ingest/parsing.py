@@ -183,6 +183,8 @@ class _Numbers:
 
     def column(self, column: Any) -> Column:
         cells = held(column)
+        if str(getattr(cells, "type", "")).startswith("duration"):
+            raise InputError("it holds durations. Give numbers in one unit, as with .dt.days.")
         if self._dated or (values := floats(cells)) is None:
             values, unknown = self._spelled(cells)
         else:

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars
 import pyarrow
 import pytest
 from sklearn.base import clone
@@ -199,3 +200,18 @@ def test_a_setting_that_a_subclass_fixes_is_used(table, schema):
 
     fitted = clone(Additive(schema, Ledger.new(Budget(1)))).fit(*table)
     assert fitted.model_.settings["interactions"] is False
+
+
+def test_a_masked_cell_is_missing(frame, schema):
+    site = Site(frame, schema, Budget(1))
+    model = BoostingClassifier(epsilon=1).fit(site, columns=["age"])
+    masked, empty, bare = map(
+        model.predict_proba, (np.ma.masked_equal([[89]], 89), [[None]], [[89]])
+    )
+    assert masked.tolist() == empty.tolist() != bare.tolist()
+
+
+def test_a_polars_frame_has_the_folds_of_a_pandas_one(frame):
+    rows = frame[["age", "change"]].assign(seen=pd.date_range("2020-01-01", periods=len(frame)))
+    ours, theirs = (next(KeyedKFold().split(each))[1] for each in (rows, polars.from_pandas(rows)))
+    assert ours.tolist() == theirs.tolist()

@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from privdl import InputError, Schema
+from privdl import ExactSite, InputError, Schema
 from privdl.core.rows import PERSON
 from privdl.ingest.intake import read
 from privdl.ingest.parsing import CellCounts, parse
@@ -207,3 +207,11 @@ def test_long_ids_are_exact_or_refused():
     for cells in (pd.Series(ids), ["1.23457E+17"], np.float32([2**24 + 1])):
         with pytest.raises(InputError, match="lost their last digits"):
             keys(cells)
+
+
+def test_a_column_that_cannot_be_read_is_never_passed_over():
+    schema = Schema.of({"stay": {"range": [0, 90]}})
+    with pytest.raises(InputError, match=r"'stay'.*durations"):
+        ExactSite(pd.DataFrame({"stay": pd.to_timedelta([3, 5], unit="D")}), schema)
+    with pytest.warns(UserWarning, match=r"unknown values .* stay \(1\)"):
+        ExactSite({"stay": [3, "5 days"]}, schema)
