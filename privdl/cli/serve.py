@@ -33,7 +33,8 @@ def serve(
     from privdl.remote.limits import Limits
     from privdl.remote.server import Server
 
-    if any("=" not in pair for pair in limit or ()):
+    names = (pair.rpartition("=")[0].strip().replace("-", "_") for pair in limit or ())
+    if not set(names) <= Limits.model_fields.keys():
         raise InputError(f"--limit takes NAME=VALUE. Names: {', '.join(Limits.model_fields)}.")
     with validating("--limit"):
         limits = Limits.model_validate(options.settings(limit))

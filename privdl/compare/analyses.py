@@ -148,7 +148,7 @@ class AnalysisComparison(TableResult):
 
 def _text(value: float, error: float) -> str:
     if not 0 < error < math.inf:
-        return f"{value:,.6g}"
+        return f"{value:,.6g}" + " ±inf" * (error == math.inf and math.isfinite(value))
     places = max(1 - math.floor(math.log10(max(error, 1e-6 * abs(value)))), 0)
     return f"{value:z,.{places}f} ±{error:,.{places}f}"
 

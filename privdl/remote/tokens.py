@@ -17,6 +17,7 @@ from pydantic import AwareDatetime
 from privdl.core.budget import Budget
 from privdl.core.schema import Strict
 from privdl.errors import InputError, validating, warn
+from privdl.ingest.names import fold_site
 from privdl.queries.status import Amounts
 from privdl.writing import replacing
 
@@ -95,6 +96,12 @@ class Tokens:
         """
         if not (0 < len(name := name.strip()) <= 200 and name.isprintable()):
             raise InputError("A token's holder needs a name of 1 to 200 printable characters.")
+        alike = {h.name for _, h in self._readable() if fold_site(h.name) == fold_site(name)}
+        if alike and name not in alike:
+            raise InputError(
+                f"{name!r} would not be held to the share of {min(alike)!r}. For the same person, "
+                "spell the name so. For another, give one that differs more."
+            )
         if role == "auditor" and share is not None:
             raise InputError("An auditor spends nothing, so their token takes no share.")
         if not (share in (None, "all") or isinstance(share, Budget)):

@@ -192,7 +192,7 @@ def test_the_token_commands(files, run, monkeypatch):
         "token north --analyst ann --delta 1e-6": "--epsilon",
         "token nowhere --analyst ann": "not a site",
         "revoke north nobody": "No token",
-        "serve north --limit rat=1": "unknown key",
+        "serve north --limit rat=1": "Names: ",
         "serve north --cert rows.csv": "certificate",
     }.items():
         assert cause in run(f"site {line}", 2)

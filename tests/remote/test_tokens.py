@@ -15,6 +15,8 @@ def test_a_share_belongs_to_the_name_until_it_is_changed(serve):
     north = serve()
     first = north.tokens.issue("bob", Budget(0.1))
     north.tokens.revoke("bob")
+    with pytest.raises(InputError, match="share of 'bob'"):
+        north.tokens.issue("Bob")
     second = north.tokens.issue(" bob")
     with pytest.raises(BudgetExceeded, match="bob's share"):
         privdl.count(connect(north.url, second), epsilon=0.2)
