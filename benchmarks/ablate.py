@@ -3,8 +3,8 @@
     python benchmarks/ablate.py DATA_DIR boosting --on adult hpc --check credit hotel [CHANGE...]
 
 A CHANGE is `ridge=(1,1)`, or several such joined by semicolons, or a bare name, which is halved and
-doubled. With none, every constant is. `--search PAIRS` instead moves the named constants together,
-by stochastic approximation (Spall 1992), and then checks where they end.
+doubled. With none, every constant is. A name may be dotted, as `locating.crowded` is. `--search
+PAIRS` moves the named constants together by stochastic approximation (Spall 1992), and checks them.
 
 It works for any protocol whose `tuning` is a frozen dataclass. A figure is the mean change in log
 loss or RMSE, in percent, over the tables, epsilons and both kinds of noise, under the same seeds.
@@ -15,6 +15,7 @@ import ast
 from dataclasses import fields, replace
 from functools import cache
 from itertools import product
+from operator import attrgetter
 from pathlib import Path
 from typing import ClassVar
 
@@ -42,6 +43,15 @@ def log_of_loss(kind, tuning, folder, epsilon, delta, seed):
     return np.log(score(fit(tuned(kind, tuning), [train], epsilon, delta, seed), test, "log_loss"))
 
 
+def changed(tuning, change):
+    """The constants, with new values for some names, which may be dotted."""
+    for name, value in change.items():
+        first, _, rest = name.partition(".")
+        inner = changed(getattr(tuning, first), {rest: value}) if rest else value
+        tuning = replace(tuning, **{first: inner})
+    return tuning
+
+
 def scaled(value, factors):
     """A constant, or each part of a tuple, times its factor. Whole numbers stay whole."""
     if isinstance(value, tuple):
@@ -57,23 +67,23 @@ def changes(tuning, texts):
             settings = (part.split("=") for part in text.split(";"))
             yield {name: ast.literal_eval(value) for name, value in settings}
         else:
-            yield from ({text: scaled(getattr(tuning, text), factor)} for factor in (0.5, 2))
+            yield from ({text: scaled(attrgetter(text)(tuning), factor)} for factor in (0.5, 2))
 
 
 def searched(kind, tuning, names, folders, epsilons, pairs):
     """The named constants, after so many pairs of fits under opposite random changes."""
-    cuts = np.cumsum([np.size(getattr(tuning, name)) for name in names])
+    cuts = np.cumsum([np.size(attrgetter(name)(tuning)) for name in names])
     rng, path = np.random.default_rng(0), [np.zeros(cuts[-1])]
 
     def at(logs):
         factors = zip(names, np.split(np.exp(logs), cuts[:-1]), strict=True)
-        return {name: scaled(getattr(tuning, name), factor) for name, factor in factors}
+        return {name: scaled(attrgetter(name)(tuning), factor) for name, factor in factors}
 
     for seed in range(1000, 1000 + pairs):
         epsilon = np.exp(rng.uniform(*np.log([min(epsilons), max(epsilons)])))
         case = rng.choice(folders), float(f"{epsilon:.2g}"), float(rng.choice(DELTAS)), seed
         signs = rng.choice([-1, 1], cuts[-1])
-        probes = (replace(tuning, **at(path[-1] + side * signs)) for side in (PROBE, -PROBE))
+        probes = (changed(tuning, at(path[-1] + side * signs)) for side in (PROBE, -PROBE))
         up, down = (log_of_loss(kind, probe, *case) for probe in probes)
         path.append(path[-1] - RATE * np.clip(up - down, -0.1, 0.1) * signs / (2 * PROBE))
     return at(np.mean(path[2 * pairs // 3 :], axis=0))
@@ -99,7 +109,7 @@ def main():
     else:
         trials = changes(tuning, texts)
     for change in trials:
-        other, line = replace(tuning, **change), []
+        other, line = changed(tuning, change), []
         for part, folders in sets.items():
             cases = product(folders, args.epsilon, DELTAS, range(args.runs))
             gaps = [log_of_loss(kind, other, *c) - log_of_loss(kind, tuning, *c) for c in cases]

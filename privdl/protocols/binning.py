@@ -7,7 +7,7 @@ is already well spread drops out after the first.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,11 @@ class Locating:
     width_power: float = 0.35  # 0 gives bins of equal mass, and 1 bins of equal width.
     elsewhere: float = 0.1  # The part of the bins that is spread over the whole range.
 
+    @property
+    def most_probed(self) -> int:
+        """`Density.probe` adds up to `count` borders, and as many values of two edges each."""
+        return most_cells(self.grid[1]) + 3 * self.grid[1]
+
 
 LOCATING = Locating()
 
@@ -36,10 +41,6 @@ def most_cells(count: int) -> int:
     return count + 1 + 2 * max(count // 2, 16)
 
 
-# `Density.probe` adds up to `count` borders, and as many values of two edges each.
-MOST_PROBED = most_cells(LOCATING.grid[1]) + 3 * LOCATING.grid[1]
-
-
 @dataclass(frozen=True)
 class Density:
     """Where a numeric column's rows seem to lie: `masses` between successive `points`.
@@ -47,26 +48,27 @@ class Density:
     A cell that is one float wide is an atom: a single value that many rows may share.
     """
 
+    tuning: Locating
     column: str
     points: Floats
     masses: Floats  # Fractions of the rows that have a value.
     sd: float  # The standard error of each mass; 1 before anything is seen.
 
     @classmethod
-    def flat(cls, column: str, low: float, high: float) -> "Density":
+    def flat(cls, tuning: Locating, column: str, low: float, high: float) -> "Density":
         """What the schema alone suggests."""
-        return cls(column, np.array([low, np.nextafter(high, np.inf)]), np.ones(1), 1.0)
+        return cls(tuning, column, np.array([low, np.nextafter(high, np.inf)]), np.ones(1), 1.0)
 
     def bins(self, count: int) -> Bins:
         """About `count` bins, finest where the rows are, and one for each common value."""
-        widths, atoms = np.diff(self.points), self._atoms()
+        tuning, widths, atoms = self.tuning, np.diff(self.points), self._atoms()
         span = widths / widths.sum()
-        clear = np.where(atoms | (self.masses < min(LOCATING.clear * self.sd, 0.5)), 0, self.masses)
-        measure = clear ** (1 - LOCATING.width_power) * span**LOCATING.width_power
+        clear = np.where(atoms | (self.masses < min(tuning.clear * self.sd, 0.5)), 0, self.masses)
+        measure = clear ** (1 - tuning.width_power) * span**tuning.width_power
         # Rows that the noise hides could be anywhere.
         hidden = 1 - clear.sum() / max(self.masses[~atoms].sum(), 1e-300)
         measure = measure / max(measure.sum(), 1e-300) * (1 - hidden)
-        measure += (LOCATING.elsewhere + hidden) * span
+        measure += (tuning.elsewhere + hidden) * span
         ladder = np.append(0, np.cumsum(measure)) / measure.sum()
         cuts = np.interp(np.arange(1, count) / count, ladder, self.points)
         heavy = np.flatnonzero(atoms & (self.masses > max(2 * self.sd, 0.5 / count)))
@@ -112,7 +114,8 @@ class Density:
         masses = onto_simplex(counts / rows)[:-1]
         if (present := masses.sum()) <= 4 * sd / rows:
             return self
-        return Density(self.column, self._ends(bins), masses / present, sd / rows / present)
+        sd = sd / rows / present
+        return replace(self, points=self._ends(bins), masses=masses / present, sd=sd)
 
     def settled(self, count: int, rounds: int) -> bool:
         """Whether another round would add little. Each round raises the bar for the next."""
@@ -120,7 +123,7 @@ class Density:
 
     def _crowded(self, count: int) -> NDArray[np.bool_]:
         free = np.where(self._atoms(), 0, self.masses)
-        return free > max(min(LOCATING.crowded / count, 0.45) * free.sum(), 4 * self.sd)
+        return free > max(min(self.tuning.crowded / count, 0.45) * free.sum(), 4 * self.sd)
 
     def _atoms(self) -> NDArray[np.bool_]:
         return np.nextafter(self.points[:-1], np.inf) == self.points[1:]
@@ -137,23 +140,25 @@ class Density:
         return Bins(Column(self.column), tuple(edges[inside].tolist()))
 
 
-def locate(plan: Plan, columns: Sequence[str], rows: float, share: float) -> dict[str, Density]:
+def locate(
+    plan: Plan, columns: Sequence[str], rows: float, share: float, tuning: Locating = LOCATING
+) -> dict[str, Density]:
     """Each numeric column's density, for at most `share` of the plan. `rows` is a noisy count.
 
     It spends only what it needs, and nothing if the noise would hide the rows: see `plan.left`.
     Call `bins(count)` on each result.
     """
-    found = {name: Density.flat(name, *plan.schema.numeric(name).range) for name in columns}
+    found = {name: Density.flat(tuning, name, *plan.schema.numeric(name).range) for name in columns}
     pending = list(columns)
-    for done in range(1, LOCATING.rounds + 1):
+    for done in range(1, tuning.rounds + 1):
         if not pending:
             break
         query = Counts(tuple(Bins(Column(name), ()) for name in pending))
-        part = enough(plan, query, rows / LOCATING.precision, share / 2, halvings=2)
+        part = enough(plan, query, rows / tuning.precision, share / 2, halvings=2)
         sd = plan.sd(query, part)
-        if rows < LOCATING.useless * sd:
+        if rows < tuning.useless * sd:
             break
-        count = int(np.clip(rows / max(3 * sd, 1), *LOCATING.grid))
+        count = int(np.clip(rows / max(3 * sd, 1), *tuning.grid))
         probes = [found[name].probe(count) for name in pending]
         answer = plan.ask(Counts(tuple(probes)), part)
         share -= part

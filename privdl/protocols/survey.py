@@ -7,7 +7,7 @@ import numpy as np
 
 from privdl.core.expressions import Floats
 from privdl.core.work import Work
-from privdl.protocols.binning import MOST_PROBED, Density, locate, most_cells
+from privdl.protocols.binning import LOCATING, Density, Locating, locate, most_cells
 from privdl.protocols.targets import classes_of, label_cells
 from privdl.queries import (
     Bins,
@@ -69,10 +69,12 @@ def signal(plan: Plan, rows: float) -> float:
     return rows / max(plan.sd(query, 1), 1e-9)
 
 
-def densities(plan: Plan, rows: float, share: float) -> dict[str, Density]:
+def densities(
+    plan: Plan, rows: float, share: float, tuning: Locating = LOCATING
+) -> dict[str, Density]:
     """Where each numeric feature's rows lie, for at most `share` of the plan."""
     numeric = [name for name in plan.schema.features if isinstance(plan.schema[name], Numeric)]
-    return locate(plan, numeric, rows, share)
+    return locate(plan, numeric, rows, share, tuning)
 
 
 def feature_cells(schema: Schema, bins: int) -> list[int]:
@@ -89,6 +91,6 @@ def tables_work(schema: Schema, cells: int, conditions: int = 0) -> Work:
     return Work(4 * len(schema.features) + 3 * conditions + 10, 1, numbers)
 
 
-def densities_work(schema: Schema) -> Work:
+def densities_work(schema: Schema, tuning: Locating = LOCATING) -> Work:
     numeric = sum(isinstance(schema[name], Numeric) for name in schema.features)
-    return Work(2 * numeric + 3, 0, MOST_PROBED * max(numeric, 1))
+    return Work(2 * numeric + 3, 0, tuning.most_probed * max(numeric, 1))

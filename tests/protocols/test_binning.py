@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 
 from privdl import Budget, Schema, SimulatedSite
-from privdl.protocols.binning import locate, onto_simplex
+from privdl.protocols.binning import LOCATING, Locating, locate, onto_simplex
 from privdl.queries.plan import PlanRequest
 
 
-def located(values, bounds, epsilon):
+def located(values, bounds, epsilon, tuning=LOCATING):
     schema = Schema.of({"x": {"range": bounds}})
     site = SimulatedSite({"x": values}, schema, Budget(epsilon), seed=0)
     plan = PlanRequest.of(site, epsilon).reserve()
-    return locate(plan, ["x"], max(len(values), 1), 0.1)["x"], plan
+    return locate(plan, ["x"], max(len(values), 1), 0.1, tuning)["x"], plan
 
 
 def fullest(values, bins):
@@ -23,6 +23,12 @@ def test_bins_find_a_sliver_of_the_range(bounds):
     density, plan = located(values, bounds, 4)
     assert fullest(values, density.bins(16)) < 0.2 and plan.left > 0.9
     assert density.quantiles([0.5])[0] == pytest.approx(500, abs=2)
+
+
+def test_other_constants_can_be_passed_in():
+    values = np.random.default_rng(0).normal(500, 10, 20_000)
+    once = located(values, [0, 1e6], 4, Locating(rounds=1))[0]
+    assert fullest(values, once.bins(16)) == 1
 
 
 def test_a_common_value_gets_a_bin_of_its_own():

@@ -69,6 +69,24 @@ def test_a_rare_class_keeps_its_rate():
     assert model.predict_proba(rows)[:, 1].mean() == pytest.approx(rows.y.mean(), rel=0.25)
 
 
+def test_a_strong_effect_on_a_rare_class_is_never_taken_for_noise():
+    rows = ROWS.assign(y=(np.random.default_rng(1).logistic(size=len(ROWS)) < 3 * ROWS.x - 6.5) * 1)
+    schema, constant = Schema.of(COLUMNS, "y"), log_loss(rows.y, np.full(len(rows), rows.y.mean()))
+    for seed in range(6):
+        model = Boosting().fit(SimulatedSite(rows, schema, Budget(1), seed=seed), 0.7)
+        assert log_loss(rows.y, model.predict_proba(rows)) < 0.7 * constant
+
+
+def test_pairs_of_nearly_equal_columns_do_not_overshoot():
+    rng = np.random.default_rng(1)
+    rows = pd.DataFrame({name: ROWS.x + rng.normal(0, 0.1, len(ROWS)) for name in "abcde"})
+    rows["w"] = rng.normal(size=len(rows))
+    columns = {name: COLUMNS["x"] for name in rows} | {"y": {"range": [-30, 30]}}
+    rows["y"] = (ROWS.x + 1) * (rows.w + 1)
+    site = SimulatedSite(rows, Schema.of(columns, "y"), Budget(4, 1e-6), seed=0)
+    assert BoostingRegressor(epsilon=4, delta=1e-6).fit(site).score(rows, rows.y) > 0.93
+
+
 def test_sites_may_differ_in_size_labels_and_budget():
     schema = Schema.of(COLUMNS, "y")
     parts = ROWS[ROWS.y == 1], ROWS[ROWS.y == 0][:500], ROWS[ROWS.y == 0][500:], ROWS[:0]

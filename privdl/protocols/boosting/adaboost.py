@@ -7,7 +7,7 @@ bounds what one row can add to an answer however often it is misclassified.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -16,16 +16,22 @@ from pydantic import Field, field_serializer
 from privdl.core.nodes import MAX_CELLS
 from privdl.core.work import Work
 from privdl.errors import InputError
-from privdl.protocols.boosting.calibration import MOST_SCORE_BINS, corrections
-from privdl.protocols.boosting.outcomes import Classes
+from privdl.protocols.boosting.calibration import corrections
+from privdl.protocols.boosting.classes import Classes
 from privdl.protocols.boosting.scores import Effect
 from privdl.protocols.boosting.smoothing import smooth
 from privdl.protocols.boosting.splits import Splits
-from privdl.protocols.boosting.tuning import BoostingTuning, ByNoise, Schedule
+from privdl.protocols.boosting.tuning import (
+    BOOSTING,
+    MOST_SCORE_BINS,
+    BoostingTuning,
+    ByNoise,
+    Schedule,
+)
 from privdl.protocols.model import Hypothesis
 from privdl.protocols.protocol import Protocol
-from privdl.protocols.survey import chance, densities, densities_work, feature_cells
-from privdl.protocols.targets import binary_label
+from privdl.protocols.survey import ClassSizes, chance, densities, densities_work, feature_cells
+from privdl.protocols.targets import binary_label, label_cells
 from privdl.queries import (
     Add,
     Answer,
@@ -58,9 +64,7 @@ class AdaBoostTuning:
     most_bins: int = 32
     group_share: float = 0.4  # For stumps, to sort the categories of very wide columns
     groups: int = 9  # into this many groups.
-    boosting: BoostingTuning = field(
-        default_factory=BoostingTuning
-    )  # To locate, smooth and calibrate.
+    boosting: BoostingTuning = BOOSTING  # To locate, smooth and calibrate.
 
 
 @dataclass
@@ -112,7 +116,17 @@ def stumps(rows: WeightedRows) -> Scalar:
 
 
 class AdaBoost(Protocol):
-    """A weighted vote of weak hypotheses. Without `rounds`, it takes what the noise allows."""
+    """A weighted vote of weak hypotheses, for two classes. `AdaBoostClassifier` has an example.
+
+    Parameters
+    ----------
+    rounds : int, optional
+        By default up to 50, as the noise allows.
+    weak_learner : callable, optional
+        From a round's `WeightedRows` to a vote from −1 to 1. By default, `stumps`.
+    tuning : AdaBoostTuning, optional
+        Other constants, for benchmarks. A model does not record them.
+    """
 
     name: ClassVar[str] = "adaboost"
     totals_only: ClassVar[bool] = True
@@ -135,20 +149,24 @@ class AdaBoost(Protocol):
         wide = sum(size for size in cells if size > self.tuning.boosting.widest)
         # A column has up to 4 nodes in the weight, and 5 passes as a feature.
         numbers = max(sum(cells), 3 * wide, 3 * (MOST_SCORE_BINS + 1))
-        return densities_work(schema) | Work(9 * len(cells) + 50, 2, numbers)
+        return densities_work(schema, self.tuning.boosting.locating) | Work(
+            9 * len(cells) + 50, 2, numbers
+        )
 
     def learn(self, plan: Plan) -> Hypothesis:
         schema, tuning = plan.schema, self.tuning
-        classes = Classes.ask(plan, tuning.count_share, tuning.boosting)
+        classes = Classes.of(
+            tuning.boosting, label_cells(schema), ClassSizes.ask(plan, tuning.count_share)
+        )
         schedule = Schedule.of(plan, classes.rows, replace(tuning.boosting, bins=tuning.bins))
-        located = densities(plan, classes.rows, schedule.locate_share)
+        located = densities(plan, classes.rows, schedule.locate_share, tuning.boosting.locating)
         bins = min(schedule.bins + 1, tuning.most_bins)
         cells: dict[str, Cells] = {
             name: located[name].bins(bins) if name in located else Categories(name)
             for name in schema.features
         }
         if self.weak_learner is None:
-            cells |= _grouped(plan, classes, cells, tuning)
+            cells |= _grouped(plan, classes, schedule, cells, tuning)
         affordable = round(tuning.rounds[schedule.kind] * schedule.signal**0.5)
         rounds = self.rounds or min(max(affordable, 1), tuning.most_rounds)
         share = (plan.left - tuning.calibrate_share) / rounds
@@ -171,7 +189,11 @@ class AdaBoost(Protocol):
 
 
 def _grouped(
-    plan: Plan, classes: Classes, cells: dict[str, Cells], tuning: AdaBoostTuning
+    plan: Plan,
+    classes: Classes,
+    schedule: Schedule,
+    cells: dict[str, Cells],
+    tuning: AdaBoostTuning,
 ) -> dict[str, Cells]:
     """The very wide columns, each as a few groups of categories with about the same odds.
 
@@ -182,7 +204,7 @@ def _grouped(
         return {}
     partitions = list(wide.values())
     outcome, found = classes.totals(plan, partitions, tuning.group_share)
-    terms, _ = smooth(partitions, [None] * len(wide), found, outcome, tuning.boosting)
+    terms, _ = smooth(partitions, [None] * len(wide), found, outcome, schedule)
     return {
         name: Splits.of(name, Effect(term.cells, term.mass, term.guess), 0).partition(tuning.groups)
         for name, term in zip(wide, terms, strict=True)

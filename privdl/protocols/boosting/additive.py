@@ -18,13 +18,13 @@ from privdl.queries import Categories, Cells, Constant, Cross, Plan, Sum, Table
 def survey(
     plan: Plan, outcome: Outcome, schedule: Schedule, keep: float
 ) -> tuple[Outcome, list[ShapePrior], float]:
-    """Each column's own relation to the target, and the log-odds that none has any.
+    """Each column's own relation to the target, and the chance that none has any.
 
     It takes a part of what the plan has beyond `keep`.
     """
-    located = densities(plan, outcome.rows, schedule.locate_share * plan.left)
-    bins = {name: density.bins(schedule.bins) for name, density in located.items()}
     names, tuning = plan.schema.features, schedule.tuning
+    located = densities(plan, outcome.rows, schedule.locate_share * plan.left, tuning.locating)
+    bins = {name: density.bins(schedule.bins) for name, density in located.items()}
     cells: list[Cells] = [bins[name] if name in bins else Categories(name) for name in names]
     centres = [located[n].centres(bins[n]) if n in bins else None for n in names]
     # Rounds can only rescale a wide column's guess, so it gets most of its part of the plan here.
@@ -33,21 +33,19 @@ def survey(
     share, found = (plan.left - keep) / len(cells), dict[Cells, CellTotals]()
     for group, part in (
         (wide, tuning.wide_part),
-        (narrow, schedule.survey_part(len(outcome.means))),
+        (narrow, schedule.survey_part(len(outcome.means), len(bins) / len(names))),
     ):
         if group:
             outcome, totals = outcome.totals(plan, group, share * part * len(group))
             found |= zip(group, totals, strict=True)
-    tuning = replace(tuning, moment=schedule.moment)
-    laplace = schedule.kind == 0 and schedule.signal < 1  # Above that, effects outgrow wild draws.
-    return outcome, *smooth(cells, centres, [found[c] for c in cells], outcome, tuning, laplace)
+    return outcome, *smooth(cells, centres, [found[c] for c in cells], outcome, schedule)
 
 
 class Rounds:
     """Rounds of Σ residual · direction, which start from the columns' guesses.
 
-    `price` is about how far the mean loss would fall for each further unit of share.
-    `evidence` is the log-likelihood ratio of the rounds' answers, for the shapes against none.
+    `count` is how many of them `share` should be divided among, and `price` is about how far the
+    mean loss would fall for each further unit of share.
     """
 
     def __init__(
@@ -58,28 +56,15 @@ class Rounds:
         terms: list[ShapePrior],
         share: float,
     ) -> None:
-        self._plan, self._outcome, tuning = plan, outcome, schedule.tuning
-        energies = np.array([(term.guess**2 @ term.mass).sum() for term in terms])
-        shared = overlap(energies)
-        # Under heavy noise, a start that is very sure of itself is more likely one wild draw.
-        sd = (energies.sum() / len(outcome.means)) ** 0.5
-        shared = max(shared, sd / (tuning.boldest_start * schedule.signal**0.5))
-        # A guess is in log-odds against the rest, and a softmax's score is (1 − p) of those.
-        damping = (outcome.variances / outcome.slopes / shared)[:, None]
-        explained = energies.sum() / shared / len(outcome.means)  # The variance of a score.
-        # The intercept must move by the base rate's noise, and as the scores spread.
-        shift = outcome.base_variances.mean() + tuning.intercept_shift * (explained + 0.05)
-        terms = [
-            ShapePrior(
-                Cross(), np.ones(1), outcome.base[:, None], np.ones((1, 1)), np.array([shift])
-            ),
-            *(replace(term, guess=damping * term.guess) for term in terms),
-        ]
-        # Both clipping and confident predictions flatten the likelihood.
-        flattening = tuning.hessian / np.sqrt(1 + tuning.flatten * explained)
-        hessians = flattening * outcome.rows * outcome.slopes[:, None]
+        self._plan, self._outcome = plan, outcome
+        self._pairs: Effects = {}
+        tuning, kind = schedule.tuning, schedule.kind
+        terms, shared, explained = _start(outcome, schedule, terms)
+        self.count = schedule.rounds(explained)
         self._bound = schedule.clip * outcome.typical_residual(plan.norm)
-        sd = plan.sd(Sum((Constant(self._bound),)), share / schedule.rounds) / schedule.rounds**0.5
+        sd = plan.sd(Sum((Constant(self._bound),)), share / self.count) / self.count**0.5
+        hessians = outcome.flattening(explained) * outcome.rows * outcome.hessians[:, None]
+
         sizes = _water_fill(terms, sd / hessians.mean(), plan.norm, tuning.intercept)
         self._terms = [
             replace(t, directions=t.directions[:, size > 0], strengths=t.strengths[size > 0])
@@ -95,27 +80,30 @@ class Rounds:
         )
         self._sizes = np.concatenate(sizes)
         self._cuts = np.cumsum([len(part) for part in sizes])[:-1]
+
         strengths = np.concatenate([term.strengths for term in self._terms])
         # The variance of each gradient's noise, as a multiple of its sampling variance.
         noise = (self._magnify * sd / self._sizes) ** 2 / hessians
-        ridge = tuning.ridge[schedule.kind] * (1 + noise) / strengths
+        ridge = tuning.ridge[kind] * (1 + noise) / strengths
         kept = hessians * strengths / (hessians * strengths + 1 + noise)
         # Noise adds Σ kept² · noise / 2n to the loss, and goes as 1/share or as its square.
-        self.price = float((kept**2 * noise).sum()) / outcome.rows / (1 + schedule.kind) / share
-        hessian = np.broadcast_to(hessians, ridge.shape).ravel()
-        step = tuning.step[schedule.kind] / shared
-        self._descent = Descent(hessian, ridge.ravel(), step, schedule.recency, tuning)
-        self._pairs: Effects = {}
-        starts = [(term.guess * term.mass) @ term.directions for term in self._terms]
-        self._starts, self.evidence = np.hstack(starts).ravel(), 0.0
+        self.price = float((kept**2 * noise).sum()) / outcome.rows / (1 + kind) / share
+        step = tuning.step[kind] / shared**tuning.step_power
+        self._descent = Descent((hessians + ridge).ravel(), ridge.ravel(), step, schedule)
+        # Columns repeat each other most where all their guesses grow together. So the Hessian is
+        # taken to be `shared` times as large in that direction, and steps in others can be longer.
+        start = np.hstack([(term.guess * term.mass) @ term.directions for term in self._terms])
+        start[:, 0] = 0
+        change = (tuning.start_hessian * shared * hessians + ridge) * start
+        self._descent.learn(start.ravel(), change.ravel())
 
     @property
     def scores(self) -> Scores:
         return self._at(self._descent.average)
 
-    def hold(self, pairs: Effects, bound: float) -> None:
-        """From now on, fit what these pairs leave, and clip residuals at `bound` or less."""
-        self._pairs, self._bound = pairs, min(self._bound, bound)
+    def hold(self, pairs: Effects) -> None:
+        """From now on, fit what these pairs leave."""
+        self._pairs = pairs
         if pairs:
             self._descent.restart()
 
@@ -127,18 +115,7 @@ class Rounds:
             query = Sum(residuals, self._features, self._magnify * self._bound)
             answer = self._plan.ask(query, share / rounds)
             sizes = np.tile(self._sizes, len(residuals))
-            gradient, noise = answer.values / sizes, (answer.sd / sizes) ** 2
-            self._weigh(gradient, noise)
-            self._descent.advance(gradient, noise)
-
-    def _weigh(self, gradient: Floats, noise: Floats) -> None:
-        """Add one round's evidence: the gradient is −Hessian · (position − true coefficients)."""
-        descent = self._descent
-        shapes = np.arange(len(noise)) % len(self._sizes) > 0  # All but the intercepts.
-        excess = gradient + descent.hessian * (self._starts + descent.position)
-        expected = descent.hessian * (self._starts + descent.average) * descent.tuning.belief
-        terms = (excess - expected / 2) * expected / (noise + descent.hessian)
-        self.evidence += float(terms[shapes].sum())
+            self._descent.advance(answer.values / sizes, (answer.sd / sizes) ** 2)
 
     def _at(self, position: Floats) -> Scores:
         moves = np.split(position.reshape(-1, len(self._sizes)), self._cuts, axis=1)
@@ -150,6 +127,25 @@ class Rounds:
         return Scores(intercept.table[:, 0], dict(zip(names, effects, strict=True))).plus(
             self._pairs
         )
+
+
+def _start(
+    outcome: Outcome, schedule: Schedule, terms: Sequence[ShapePrior]
+) -> tuple[list[ShapePrior], float, float]:
+    """An intercept and the shrunk guesses; what those were divided by; and a score's variance."""
+    tuning = schedule.tuning
+    energies = np.array([(term.guess**2 @ term.mass).mean() for term in terms])
+    # Under heavy noise, a start that is very sure of itself is more likely one wild draw.
+    boldness = (energies.sum() / schedule.signal) ** 0.5 / tuning.boldest_start
+    shared = max(overlap(energies), boldness)
+    explained = float(energies.sum() / shared)
+    # The intercept must move by the base rate's noise, and as the scores spread.
+    shift = outcome.base_variances.mean() + tuning.intercept_shift * (explained + 0.05)
+    one, base = np.ones(1), outcome.base[:, None]
+    # A guess is in log-odds against the rest, and a softmax's score is (1 − p) of those.
+    factor = (outcome.variances / outcome.hessians / shared)[:, None]
+    shrunk = (replace(term, guess=factor * term.guess) for term in terms)
+    return [ShapePrior(Cross(), one, base, one[:, None], shift * one), *shrunk], shared, explained
 
 
 def _water_fill(

@@ -9,12 +9,10 @@ import numpy as np
 
 from privdl.core.expressions import Floats
 from privdl.protocols.binning import onto_simplex
-from privdl.protocols.boosting.outcomes import CellTotals, Outcome, Quantity, sigmoid
+from privdl.protocols.boosting.outcomes import CellTotals, Outcome
 from privdl.protocols.boosting.scores import Scores
 from privdl.protocols.boosting.tuning import Schedule
 from privdl.queries import Bins, Plan, Scalar
-
-MOST_SCORE_BINS = 60
 
 
 def calibrated(
@@ -48,70 +46,42 @@ def corrections(
 
     `no_effects` is the chance, before this query, that no column says anything of the target.
     """
-    tuning = schedule.tuning
-    if isinstance(outcome, Quantity):
-        # A number has a wide range, so the sites total its residuals. Those need only a few bins.
-        (bins,), places = _bins(scores, middles, sds, 5, 2)
-        found = [outcome.residual_totals(plan, bins, plan.left, scores[0], schedule.clip)]
-        baselines, prior_sds = outcome.expected(places)[0], tuning.number_miscalibration
-    else:
-        count = int(np.clip(tuning.score_bins * schedule.signal**0.35, 2, MOST_SCORE_BINS))
-        reach = min(3 + schedule.signal**0.3, 6, count / 2)
-        partitions, places = _bins(scores, middles, sds, count, reach)
-        known, found = outcome.totals(plan, partitions, plan.left)
-        baselines, prior_sds = known.means, tuning.miscalibration
-    empty = float(np.clip(no_effects, tuning.least_distrust, 0.99))
-    lines = []
-    for i, totals in enumerate(found):
-        # Either the score is about right, or it says nothing and the base rate holds.
-        seen = _Binned(outcome, i, places[i], totals, baselines[i])
-        error = tuning.base_error * outcome.base_variances[i]
-        base = np.log(outcome.means[i] / (1 - outcome.means[i]))
-        right, for_right = seen.fit([seen.middle, 1], np.square(prior_sds) + np.array([error, 0]))
-        flat, for_flat = seen.fit([base, 0], np.array([error + 0.002, tuning.flat_sd**2]))
-        chance = sigmoid(for_flat - for_right + np.log(empty / (1 - empty)))
-        level, slope = right + chance * (flat - right)
-        slope = np.clip(slope, 0.02, 3)  # Never reverse the order of the scores.
-        lines.append((level - slope * seen.middle, slope))
-    return np.array(lines).T
-
-
-def _bins(
-    scores: Sequence[Scalar], middles: Floats, sds: Floats, count: int, reach: float
-) -> tuple[list[Bins], Floats]:
-    """Equal bins of each score, and their centres, which span `reach` sds on either side."""
-    centres = middles[:, None] + (sds[:, None] + 0.01) * np.linspace(-reach, reach, count)
+    centres = middles[:, None] + (sds[:, None] + 0.01) * outcome.calibration_grid(plan)
     edges = (centres[:, 1:] + centres[:, :-1]) / 2
-    return [Bins(score, tuple(line)) for score, line in zip(scores, edges, strict=True)], centres
+    bins = [Bins(score, tuple(line)) for score, line in zip(scores, edges, strict=True)]
+    found, prior_sds = outcome.calibration_totals(plan, schedule, bins, centres)
+    fits = enumerate(zip(centres, found, strict=True))
+    return np.array([_fit(outcome, i, *binned, prior_sds, no_effects) for i, binned in fits]).T
 
 
-class _Binned:
-    """One output's noisy excess over `baseline`, in bins whose centres are at `scores`."""
-
-    def __init__(
-        self, outcome: Outcome, output: int, scores: Floats, totals: CellTotals, baseline: Floats
-    ) -> None:
-        self._outcome, self._baseline = outcome, baseline
-        self._rows, self._excess = totals.rows[:-1], totals.excess[output, :-1]
-        self._noise, self._rows_noise = totals.noise[output] + 1e-9, totals.rows_noise
-        self._mass = onto_simplex(self._rows / outcome.rows) * outcome.rows
-        self.middle = float(scores @ self._mass / outcome.rows)
-        self._design = np.column_stack([np.ones(len(scores)), scores - self.middle])
-
-    def fit(self, means: Sequence[float], variances: Floats) -> tuple[Floats, float]:
-        """The level at `middle` and the slope, by Fisher scoring under this normal prior.
-
-        Also return the log of the prior's marginal likelihood, by Laplace's approximation.
-        """
-        line, design = np.array(means, float), self._design
-        for _ in range(12):
-            expected, slope = self._outcome.expected(design @ line)
-            gap, weight = expected - self._baseline, self._mass * slope
-            residual = self._excess - gap * self._rows
-            variance = weight + self._noise + self._rows_noise * gap**2
-            information = (design.T * weight**2 / variance) @ design + np.diag(1 / variances)
-            gradient = design.T @ (weight * residual / variance) - (line - means) / variances
-            line += 0.7 * np.linalg.solve(information, gradient)
-        misfit = (residual**2 / variance + np.log(variance)).sum()
-        surprise = ((line - means) ** 2 / variances + np.log(variances)).sum()
-        return line, -float(misfit + surprise + np.linalg.slogdet(information)[1]) / 2
+def _fit(
+    outcome: Outcome,
+    output: int,
+    scores: Floats,
+    totals: CellTotals,
+    prior_sds: tuple[float, float],
+    no_effects: float,
+) -> tuple[float, float]:
+    """One output's offset and slope, by Fisher scoring on bins whose centres are at `scores`."""
+    rows, excess, rate = totals.rows[:-1], totals.excess[output, :-1], outcome.means[output]
+    mass = onto_simplex(rows / outcome.rows) * outcome.rows
+    middle = float(scores @ mass / outcome.rows)
+    design = np.column_stack([np.ones(len(scores)), scores - middle])
+    # A line is a level at `middle`, and a slope. Its normal prior has the mean and the variance of
+    # a mixture: either the score is about right, or it says nothing and the base rate holds.
+    right, flat = np.array([middle, 1]), np.array([np.log(rate / (1 - rate)), 0])
+    means = right + no_effects * (flat - right)
+    variances = (1 - no_effects) * (np.square(prior_sds) + no_effects * (flat - right) ** 2)
+    variances += [outcome.tuning.base_error * outcome.base_variances[output] + 0.002, 0.01]
+    line = means.copy()
+    for _ in range(12):
+        expected, slope = outcome.expected(design @ line)
+        gap, weight = expected - totals.baseline[output], mass * slope
+        trust = weight / (weight + totals.noise[output] + totals.rows_noise * gap**2 + 1e-9)
+        information = (design.T * trust * weight) @ design + np.diag(1 / variances)
+        gradient = design.T @ (trust * (excess - gap * rows)) - (line - means) / variances
+        # Prior counts on the mean, lest noise that hides a rare class drive its rate to 0.
+        gradient[0] += outcome.tuning.rate_prior * (1 - 2 * expected @ mass / outcome.rows)
+        line += 0.7 * np.linalg.solve(information, gradient)
+    stretch = float(np.clip(line[1], 0.02, 3))  # Never reverse the order of the scores.
+    return line[0] - stretch * middle, stretch

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from privdl.core.expressions import Floats
-from privdl.protocols.boosting.tuning import BoostingTuning
+from privdl.protocols.boosting.tuning import Schedule
 
 
 @dataclass
@@ -16,15 +16,15 @@ class Descent:
     by as much as each answer stands out of its noise.
     """
 
-    hessian: Floats  # Its expected diagonal.
+    hessian: Floats  # Its expected diagonal, with the ridge.
     ridge: Floats
     step: float
-    recency: float  # Round t has weight t^(recency − 1) in the average.
-    tuning: BoostingTuning
+    schedule: Schedule
     position: Floats = field(init=False)
     average: Floats = field(init=False)
     _rounds: int = 0
     _pairs: list[tuple[Floats, Floats]] = field(default_factory=list)
+    # The last move, the gradient before it, and the part of a Newton step that it was.
     _last: tuple[Floats, Floats, float] | None = None
 
     def __post_init__(self) -> None:
@@ -34,36 +34,36 @@ class Descent:
         """Go on from the average, on a likelihood that has changed."""
         self.position, self._last = self.average.copy(), None
 
+    def learn(self, move: Floats, change: Floats) -> None:
+        """Take it that the gradient falls by `change` over `move`."""
+        if move @ change > 1e-12:
+            self._pairs.append((move, change))
+
     def advance(self, gradient: Floats, noise: Floats) -> None:
         """Move on from `position`, given the likelihood's gradient there and its noise variance."""
         gradient = gradient - self.ridge * self.position
         if self._last is not None:
             move, before, part = self._last
             surprise = (1 - part) * before - gradient
-            # Noise that hides most of the surprise may still not hide its one part along the move.
-            along, clear = float(move @ surprise), self._clarity(surprise, noise)
-            error = float(move**2 @ noise)
-            along *= max(1 - error / (along**2 + 1e-300), 0) / (float(move @ before) + 1e-300)
-            change = (part + (1 - clear) * along) * before + clear * surprise
+            change = part * before + self._clarity(surprise, noise) * surprise
             # Powell's damping keeps the Hessian positive definite.
             expected, found = part * move @ before, move @ change
-            if found < 0.2 * expected:
+            if expected > 0 and found < 0.2 * expected:
                 blend = 0.8 * expected / (expected - found)
                 change = blend * change + (1 - blend) * part * before
-            if expected > 1e-12:
-                self._pairs.append((move, change))
+            self.learn(move, change)
         move = self._newton(gradient)
-        part = 1 / max(float(np.linalg.norm(move)) / self.tuning.longest_step, 1)
+        part = 1 / max(float(np.linalg.norm(move)) / self.schedule.tuning.longest_step, 1)
         self._last = part * move, gradient, part
         self.position = self.position + part * move
         self._rounds += 1
-        rate = max(self.recency / (self._rounds + self.recency - 1), self._clarity(gradient, noise))
+        rate = self.schedule.recency / (self._rounds + self.schedule.recency - 1)
         self.average += rate * (self.position - self.average)
 
     def _clarity(self, gradient: Floats, noise: Floats) -> float:
         """The part of a gradient that is not noise."""
-        scale = 1 / (self.hessian + self.ridge)
-        expected, seen = self.tuning.secant * float(noise @ scale), float(gradient**2 @ scale)
+        expected = self.schedule.tuning.secant * float((noise / self.hessian).sum())
+        seen = float((gradient**2 / self.hessian).sum())
         return 1 - expected / seen if seen > expected else 0.0
 
     def _newton(self, gradient: Floats) -> Floats:
@@ -71,7 +71,7 @@ class Descent:
         for move, change in reversed(self._pairs):
             sizes.append(move @ gradient / (move @ change))
             gradient = gradient - sizes[-1] * change
-        result = self.step * gradient / (self.hessian + self.ridge)
+        result = self.step * gradient / self.hessian
         for (move, change), size in zip(self._pairs, reversed(sizes), strict=True):
             result += (size - change @ result / (move @ change)) * move
         return result

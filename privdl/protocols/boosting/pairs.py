@@ -18,10 +18,10 @@ import numpy as np
 from privdl.core.expressions import Floats
 from privdl.protocols.boosting.outcomes import Outcome
 from privdl.protocols.boosting.scores import Effect, Effects, Scores, overlap
-from privdl.protocols.boosting.smoothing import scale_chances, tamed
+from privdl.protocols.boosting.smoothing import scale_chances
 from privdl.protocols.boosting.splits import Grid, Splits
 from privdl.protocols.boosting.tuning import Schedule
-from privdl.queries import Constant, OneHot, Plan, Scalar, Sum, Table
+from privdl.queries import Apply, Constant, OneHot, Plan, Scalar, Sum, Table
 
 Pair = tuple[Splits, Splits]
 
@@ -51,7 +51,10 @@ class PairSearch:
         self._tables: dict[Pair, tuple[Grid, Floats]] = {}
         self._last_steps: dict[Pair, Floats] = {}  # The last screen's, before damping.
         self._last_damping = math.inf
-        self.size = outcome.residual_size(plan, self._residuals(), schedule, None)
+        absolute = tuple(Apply("abs", residual) for residual in self._residuals())
+        # The residuals of any number of classes are at most 2 long.
+        answer = plan.ask(Sum(absolute, bound=min(len(absolute), 2)), self._tuning.residual_share)
+        self._size = outcome.residual_size(answer, schedule, plan.norm)
 
     @property
     def effects(self) -> Effects:
@@ -84,7 +87,7 @@ class PairSearch:
         pairs = self._candidates()
         z, later_z, kept = np.zeros(len(pairs)), np.zeros(len(pairs)), np.arange(len(pairs))
         for _ in range(round(tuning.screens[kind])):
-            if not pairs or not _LEAST_SHARE < share < plan.left - keep - tuning.residual_share:
+            if not pairs or not _LEAST_SHARE < share < plan.left - keep:
                 break
             found = self._screen([pairs[i] for i in kept], share)
             z[kept] = z[kept] / 2 + found.z
@@ -92,25 +95,16 @@ class PairSearch:
             if found.gain < self._price * share:
                 break
             kept = kept[np.argsort(-z[kept])[: max(int(tuning.screen_keep * len(kept)), 6)]]
-            self.size = self._outcome.residual_size(
-                plan, self._residuals(), self._schedule, self.size
-            )
-        picks: list[Pair] = []
-        while len(picks) < tuning.tables and later_z.max(initial=0) > tuning.table_above:
-            picks.append(pairs[best := later_z.argmax()])
-            # Pairs that share a column often show the same thing.
-            later_z *= [0.7 ** len({*pair} & {*picks[-1]}) for pair in pairs]
-            later_z[best] = 0
-        return picks
+        best = np.argsort(-later_z)[: tuning.tables]
+        return [pairs[i] for i in best if later_z[i] > tuning.table_above]
 
     def _fit_tables(self, picks: list[Pair], share: float, keep: float) -> None:
-        """Fit each table once while that pays, and again those that noise has cost the most."""
-        credit, wanted = 2.0, {}
+        """Fit each table once, and again those that noise has cost the most."""
+        wanted = {}
         for pair in picks:
-            if credit <= 0 or self._plan.left - keep < share:
+            if self._plan.left - keep < share:
                 break
-            gain, lost = self._fit_table(pair, share)
-            credit += min(gain / (self._price * share) - 1, 2)
+            lost = self._fit_table(pair, share)
             # With s in all, noise costs lost · share/s. This s makes that plus price · s least.
             if (more := math.sqrt(lost * share / self._price) - share) > share / 2:
                 wanted[pair] = more
@@ -120,8 +114,8 @@ class PairSearch:
                 self._fit_table(pair, afforded * more)
 
     def _screen(self, pairs: list[Pair], share: float) -> _Screened:
-        tuning, norm, rows = self._tuning, self._plan.norm, self._outcome.rows
-        sampling, hessians = rows * self.size.variances[:, None], rows * self.size.slopes[:, None]
+        tuning, norm, rows, size = self._tuning, self._plan.norm, self._outcome.rows, self._size
+        sampling, hessians = rows * size.variances[:, None], rows * size.hessians[:, None]
         noise = (self._sd(share) * len(pairs) ** (1 / norm)) ** 2 + 1e-9
         depth = round(np.clip(tuning.depth * (sampling.mean() / noise) ** 0.25, 1, MOST_DEPTH))
         grids = [Grid.of(pair, [tuning.screen_groups] * 2) for pair in pairs]
@@ -132,22 +126,21 @@ class PairSearch:
         )
         # A product of two standardised functions has a mean square of 1, and a mean size of 0.7.
         typical = np.linalg.norm(np.concatenate(priors) ** 0.5, norm) * (0.7 if norm == 1 else 1)
-        answer = self._plan.ask(Sum(self._residuals(), features, self.size.bound * typical), share)
+        answer = self._plan.ask(Sum(self._residuals(), features, size.bound * typical), share)
         parts = np.split(
             answer.values.reshape(len(hessians), -1), np.cumsum([*map(len, priors)])[:-1], axis=1
         )
-        scales = np.array(tuning.pair_scales)[:, None, None] * self.size.dispersion**0.5
+        scales = np.array(tuning.pair_scales)[:, None, None] * size.dispersion**0.5
         evidence, steps, z, later_z = [], [], [], []
         for part, prior in zip(parts, priors, strict=True):
             gradient, error = part / prior**0.5, sampling + answer.sd**2 / prior
             signal = scales * prior * hessians**2  # The gradient's variance, at each scale.
-            judged = tamed(gradient, error**0.5) if self._schedule.kind == 0 else gradient
-            evidence.append(_log_likelihood(judged, signal + error))
+            evidence.append(_log_likelihood(gradient, signal + error))
             steps.append(signal / (signal + error) * gradient / hessians)
             excess, power = gradient**2 / error - 1, hessians**2 / error
             z.append(_z_score(excess, prior * power))
             later_z.append(_z_score(excess[:, 1:], power[:, 1:]))
-        chances = scale_chances(np.array(evidence)[:, None], tuning.pair_counts)[:, 0]
+        chances = scale_chances(np.array(evidence)[:, None], tuning.pair_counts)[0][:, 0]
         steps = [np.tensordot(chance, step, 1) for chance, step in zip(chances, steps, strict=True)]
         gains = np.array([(hessians * step**2).sum() / 2 / rows for step in steps])
         tables = [step @ product.T for step, product in zip(steps, products, strict=True)]
@@ -183,9 +176,9 @@ class PairSearch:
             priors.append(strength * np.kron(*decays))
         return products, priors
 
-    def _fit_table(self, pair: Pair, share: float) -> tuple[float, float]:
-        """One Newton step in each cell. Return its gain, and the gain that the noise has cost."""
-        tuning, outcome, size, norm = self._tuning, self._outcome, self.size, self._plan.norm
+    def _fit_table(self, pair: Pair, share: float) -> float:
+        """One Newton step in each cell. Return the gain that the noise has cost."""
+        tuning, outcome, size, norm = self._tuning, self._outcome, self._size, self._plan.norm
         clear = outcome.rows * size.variances.mean() ** 0.5 / (self._sd(share) + 1e-9)
         cells = min(tuning.table_cells * clear, outcome.rows / 10)
         side = max(cells**0.5, cells / min(column.most for column in pair), 3)
@@ -195,13 +188,13 @@ class PairSearch:
         answer = self._plan.ask(Sum((*residuals, *terms), (OneHot(grid.cells),), bound), share)
         gradients, seen = answer.values.reshape(2, len(residuals), -1)
         # Shrink the Hessians toward those of independent columns, give or take their own size.
-        expected = outcome.rows * size.slopes[:, None] * grid.mass
+        expected = outcome.rows * size.hessians[:, None] * grid.mass
         trust = expected**2 / (expected**2 + (answer.sd / scale) ** 2 + 1e-9)
         hessians = (expected + trust * (seen / scale - expected)).clip(min=0)
         step, lost = _shrunk(grid, gradients, hessians, size.dispersion, answer.sd)
-        step = (step * (outcome.variances / outcome.slopes)[:, None]).clip(-3, 3)
+        step = (step * (outcome.variances / outcome.hessians)[:, None]).clip(-3, 3)
         self._add(pair, grid, step)
-        return float((hessians * step**2).sum()) / 2 / outcome.rows, lost / outcome.rows
+        return lost / outcome.rows
 
     def _add(self, pair: Pair, grid: Grid, table: Floats) -> None:
         if pair in self._tables:
@@ -219,7 +212,7 @@ class PairSearch:
 
     def _sd(self, share: float) -> float:
         """Of the noise on one total of clipped residuals."""
-        return self._plan.sd(Sum((Constant(self.size.bound),)), share)
+        return self._plan.sd(Sum((Constant(self._size.bound),)), share)
 
 
 def _shrunk(

@@ -15,12 +15,14 @@ from privdl.core.query import MAX_WEIGHTS
 from privdl.core.work import Work
 from privdl.errors import InputError
 from privdl.protocols.boosting.additive import Rounds, survey
-from privdl.protocols.boosting.calibration import MOST_SCORE_BINS, calibrated
-from privdl.protocols.boosting.outcomes import Outcome, measure, sigmoid
+from privdl.protocols.boosting.calibration import calibrated
+from privdl.protocols.boosting.classes import Classes
+from privdl.protocols.boosting.outcomes import Outcome
 from privdl.protocols.boosting.pairs import MOST_DEPTH, PairSearch
+from privdl.protocols.boosting.quantity import Quantity
 from privdl.protocols.boosting.scores import Effect, Scores
 from privdl.protocols.boosting.splits import MOST_GROUPS
-from privdl.protocols.boosting.tuning import BoostingTuning, Schedule
+from privdl.protocols.boosting.tuning import MOST_SCORE_BINS, BoostingTuning, Schedule
 from privdl.protocols.model import Hypothesis
 from privdl.protocols.protocol import Protocol
 from privdl.protocols.survey import densities_work, feature_cells
@@ -65,28 +67,25 @@ class Boosting(Protocol):
 
     def learn(self, plan: Plan) -> Hypothesis:
         tuning = self._within_limits(plan.schema)
-        outcome = measure(plan, tuning)
+        measure = Classes.measure if classes_of(plan.schema) else Quantity.measure
+        outcome: Outcome = measure(plan, tuning)
         schedule = Schedule.of(plan, outcome.rows, tuning)
-        need = outcome.need(schedule)
-        if outcome.hidden(schedule, plan.left):
+        need, kind = outcome.need(schedule), schedule.kind
+        if need > tuning.constant_above[kind] * plan.left:
             return _constant(plan, outcome)
-        keep = min(schedule.calibrate_share(need), 0.6 * plan.left)
+        keep = min(schedule.calibration_share(need, 0), 0.6 * plan.left)
         outcome, terms, no_effects = survey(plan, outcome, schedule, keep)
         schedule = Schedule.of(plan, outcome.rows, tuning)  # The survey has counted the rows again.
-        checking = tuning.checking[schedule.kind] * sigmoid(no_effects) * need
-        # Noise that inflates a rare class makes `need` too small, but leaves its variance large.
-        least = tuning.base_share[schedule.kind] * float(outcome.base_variances.mean())
-        keep = min(max(keep + checking, least), 0.8 * plan.left)
-        share, kind = plan.left - keep, schedule.kind
+        keep = min(schedule.calibration_share(outcome.need(schedule), no_effects), 0.8 * plan.left)
+        share = plan.left - keep
         rounds = Rounds(plan, outcome, schedule, terms, share)
         if tuning.most_pairs and len(terms) > 1 and schedule.signal > tuning.pair_signal[kind]:
-            rounds.run(tuning.first_rounds * schedule.rounds, tuning.first_part[kind] * share)
+            rounds.run(tuning.first_rounds * rounds.count, tuning.first_part[kind] * share)
             search = PairSearch(plan, outcome, schedule, rounds.scores, rounds.price)
             search.run(keep + tuning.last_part * share)
-            rounds.hold(search.effects, tuning.last_clip[kind] * search.size.bound)
-        rounds.run(schedule.rounds * (plan.left - keep) / share, plan.left - keep)
-        chance = float(sigmoid(no_effects - rounds.evidence))
-        return _hypothesis(outcome, calibrated(plan, outcome, schedule, rounds.scores, chance))
+            rounds.hold(search.effects)
+        rounds.run(rounds.count * (plan.left - keep) / share, plan.left - keep)
+        return _hypothesis(outcome, calibrated(plan, outcome, schedule, rounds.scores, no_effects))
 
     def _within_limits(self, schema: Schema) -> BoostingTuning:
         """The constants, without pairs or a softmax where those would make a query too large."""
@@ -112,7 +111,7 @@ def _work(schema: Schema, tuning: BoostingTuning) -> tuple[Work, int]:
     # The survey and the calibration count the classes in cells.
     counted = max(cells + 1, outputs * (MOST_SCORE_BINS + 1)) * max(classes + 1, 2)
     passes = outputs * (residual + columns + 3) + 5 * columns + 20
-    work = densities_work(schema) | Work(passes, max(outputs, 3), counted)
+    work = densities_work(schema, tuning.locating) | Work(passes, max(outputs, 3), counted)
     if tuning.most_pairs:
         pairs = tuning.pair_columns * (tuning.pair_columns - 1) // 2
         numbers = outputs * max(pairs * MOST_DEPTH**2, 2 * (MOST_GROUPS + 1) ** 2)

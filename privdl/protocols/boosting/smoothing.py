@@ -1,14 +1,14 @@
 """From each column's noisy totals to a first guess at its effect, and what is left to learn."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from privdl.core.expressions import Floats
 from privdl.protocols.binning import onto_simplex
-from privdl.protocols.boosting.outcomes import CellTotals, Outcome
-from privdl.protocols.boosting.tuning import BoostingTuning
+from privdl.protocols.boosting.outcomes import CellTotals, Outcome, sigmoid
+from privdl.protocols.boosting.tuning import BoostingTuning, Schedule
 from privdl.queries import Cells
 
 
@@ -28,28 +28,21 @@ def smooth(
     centres: Sequence[Floats | None],
     found: Sequence[CellTotals],
     outcome: Outcome,
-    tuning: BoostingTuning,
-    laplace: bool = False,
+    schedule: Schedule,
 ) -> tuple[list[ShapePrior], float]:
     """Smooth with Gaussian processes. `centres` are the bins' values; categories have none.
 
     Each column's kernel has one of a few scales. How common each is, the columns tell together: in
     a table where most of them say nothing, one must stand further out of the noise to count.
-    Also return the log-odds that every column has the least scale, and so no effect to speak of.
+    Also return the chance that every column has the least scale, and so no effect to speak of.
     """
-    columns = [_Column.of(*each, outcome, tuning) for each in zip(centres, found, strict=True)]
-    evidence = np.array([column.evidence() for column in columns])
-    chances = scale_chances(evidence, tuning.prior_counts)
+    columns = [_Column.of(*each, outcome, schedule) for each in zip(centres, found, strict=True)]
+    evidence, tuning = np.array([column.evidence for column in columns]), schedule.tuning
+    chances, frequencies = scale_chances(evidence, tuning.prior_counts)
     parts = outcome.variances / outcome.variances.sum()
-    terms = [columns[i].term(cells[i], chances[i], parts, tuning) for i in range(len(columns))]
-    frequencies = np.array(tuning.prior_counts) + chances.mean(axis=1).sum(axis=0)
-    if laplace:
-        found = [replace(t, excess=tamed(t.excess, t.noise[:, None] ** 0.5)) for t in found]
-        pairs = zip(centres, found, strict=True)
-        evidence = np.array([_Column.of(*each, outcome, tuning).evidence() for each in pairs])
-    mixed = np.logaddexp.reduce(evidence + np.log(frequencies / frequencies.sum()), axis=2)
-    log_odds = np.log(tuning.no_effects) + (evidence[:, :, 0] - mixed).sum()
-    return terms, float(log_odds)
+    terms = [columns[i].term(cells[i], chances[i], parts, schedule) for i in range(len(columns))]
+    mixed = np.logaddexp.reduce(evidence + np.log(frequencies), axis=2)
+    return terms, float(sigmoid(np.log(tuning.no_effects) + (evidence[:, :, 0] - mixed).sum()))
 
 
 @dataclass(frozen=True)
@@ -61,33 +54,34 @@ class _Column:
     axes: Floats  # Outputs × cells × axes; without a kernel, each cell's own length.
     seen: Floats  # Outputs × axes. Its noise has variance 1.
     signal: Floats  # Outputs × scales × axes: the variance of the effect itself.
+    evidence: Floats  # Outputs × scales: their log-likelihood.
 
     @classmethod
     def of(
-        cls, centres: Floats | None, totals: CellTotals, outcome: Outcome, tuning: BoostingTuning
+        cls, centres: Floats | None, totals: CellTotals, outcome: Outcome, schedule: Schedule
     ) -> "_Column":
+        tuning = schedule.tuning
         mass, scales = _mass(totals, outcome.rows, tuning), np.array(tuning.scales)[:, None]
         # To first order, an effect f adds weight · f to a cell's excess.
         weights = outcome.rows * np.outer(outcome.variances, mass)
         sd = np.sqrt(weights + totals.noise[:, None]) / weights
-        seen = totals.excess / weights / sd
+        # Under heavy Laplace noise, one wild draw must not pass for evidence of an effect.
+        wild = schedule.kind == 0 and schedule.signal < 1
+        judged = _tamed(totals.excess, totals.noise[:, None] ** 0.5) if wild else totals.excess
+        seen = np.stack([totals.excess, judged], axis=1) / (weights * sd)[:, None]
         if len(mass) > tuning.widest:
-            return cls(mass, None, sd, seen, scales / sd[:, None] ** 2)
-        kernel = np.eye(len(mass)) if centres is None else _ordered(centres, mass, tuning)
-        centring = np.eye(len(mass)) - mass
-        kernel = centring @ kernel @ centring.T
-        values, vectors = np.linalg.eigh(kernel / (sd[:, None] * sd[:, :, None]))
-        seen, signal = (seen[:, None] @ vectors)[:, 0], scales * values[:, None].clip(min=0)
-        return cls(mass, kernel, vectors * sd[:, :, None], seen, signal)
+            kernel, axes, signal = None, sd, scales / sd[:, None] ** 2
+        else:
+            kernel = np.eye(len(mass)) if centres is None else _ordered(centres, mass, tuning)
+            centring = np.eye(len(mass)) - mass
+            kernel = centring @ kernel @ centring.T
+            values, vectors = np.linalg.eigh(kernel / (sd[:, None] * sd[:, :, None]))
+            axes, signal = vectors * sd[:, :, None], scales * values[:, None].clip(min=0)
+            seen = seen @ vectors
+        evidence = -(np.log(signal + 1) + seen[:, 1:] ** 2 / (signal + 1)).sum(axis=2) / 2
+        return cls(mass, kernel, axes, seen[:, 0], signal, evidence)
 
-    def evidence(self) -> Floats:
-        """The log-likelihood of each scale, for each output."""
-        variances = self.signal + 1
-        return -(np.log(variances) + self.seen[:, None] ** 2 / variances).sum(axis=2) / 2
-
-    def term(
-        self, cells: Cells, chances: Floats, parts: Floats, tuning: BoostingTuning
-    ) -> ShapePrior:
+    def term(self, cells: Cells, chances: Floats, parts: Floats, schedule: Schedule) -> ShapePrior:
         """The posterior, given the scales' `chances` and each output's part of the variance."""
         gains, root = self.signal / (self.signal + 1), np.sqrt(self.mass)
         gain = (chances[:, None] @ gains)[:, 0]
@@ -99,9 +93,9 @@ class _Column:
             return ShapePrior(cells, self.mass, guess, (vectors / root).T, strengths)
         means = (gains * self.seen[:, None]) @ self.axes.transpose(0, 2, 1)
         guess = (chances[:, None] @ means)[:, 0]
-        found, unknown, prior = tuning.moment
+        found, unknown, prior = schedule.moment
         moment = found * (guess.T * parts) @ guess
-        moment += prior * self.kernel * min(float(parts @ chances @ tuning.scales), 1.0)
+        moment += prior * self.kernel * min(float(parts @ chances @ schedule.tuning.scales), 1.0)
         for i, part in enumerate(parts):
             axes, gaps = self.axes[i], means[i] - guess[i]
             moment += unknown * part * ((axes * gain[i]) @ axes.T + (gaps.T * chances[i]) @ gaps)
@@ -110,21 +104,21 @@ class _Column:
         return ShapePrior(cells, self.mass, guess, directions, strengths[1:].clip(min=1e-12))
 
 
-def scale_chances(evidence: Floats, prior_counts: Sequence[float]) -> Floats:
-    """Each scale's chance for each column and output, with its frequency estimated by EM."""
+def scale_chances(evidence: Floats, prior_counts: Sequence[float]) -> tuple[Floats, Floats]:
+    """Each scale's chance for each column and output, and its frequency, estimated by EM."""
     likelihood = np.exp(evidence - evidence.max(axis=2, keepdims=True))
     frequencies = np.array(prior_counts)
     for _ in range(20):
         chances = likelihood * frequencies
         chances /= chances.sum(axis=2, keepdims=True)
         frequencies = chances.mean(axis=1).sum(axis=0) + prior_counts
-    return chances
+    return chances, frequencies / frequencies.sum()
 
 
-def tamed(values: Floats, sd: Floats | float) -> Floats:
+def _tamed(values: Floats, sd: Floats) -> Floats:
     """Each value as the normal deviate that is as unlikely as it is under Laplace noise of this sd.
 
-    Otherwise one wild draw would pass for an effect. Beyond √2 sds, √2·|z| − 1 stands in for z²/2.
+    Beyond √2 sds, √2·|z| − 1 stands in for z²/2.
     """
     z = abs(values) / (sd + 1e-9)
     return np.where(z > 2**0.5, np.sign(values) * np.sqrt(abs(8**0.5 * z - 2)) * sd, values)

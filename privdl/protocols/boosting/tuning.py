@@ -8,11 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from privdl.protocols.binning import LOCATING, Locating
 from privdl.protocols.survey import signal
 from privdl.queries import Counts, Plan
 
 # One value for noise that falls as 1/share (Laplace), and one for 1/√share (Gaussian, local).
 ByNoise = tuple[float, float]
+
+MOST_SCORE_BINS = 60
 
 
 @dataclass(frozen=True)
@@ -20,78 +23,91 @@ class BoostingTuning:
     """Shares are of the whole plan, and parts are of what a stage has."""
 
     # The target.
-    count_share: float = 0.018  # It is tripled, and the rows are counted again,
-    count_precision: float = 3.8  # while they are fewer than this many standard errors.
-    target_share: float = 0.12  # At most, to locate a numeric target.
-    moments_share: ByNoise = (0.06, 0.03)  # At least, for its mean and sd,
-    moments_precision: float = 25  # and enough for this many rows for each sd of noise.
-    window: float = 0.8  # The survey clips a numeric target's output here, which is 1.6 sds.
+    count_shares: tuple[float, ...] = (0.018, 0.043, 0.11)  # Each is taken only if need be:
+    count_precision: float = 3.6  # if the rows are fewer than so many sds of noise,
+    recount_above: ByNoise = (
+        0.3,
+        0.44,
+    )  # or, for classes, if the base rate's `need` is above this.
+    target_share: float = 0.11  # At most, to locate a numeric target.
+    moments_share: float = 0.035  # At least, for its mean and sd,
+    moments_precision: float = 33.0  # and enough for this many rows for each sd of noise.
+    window: float = 0.66  # The survey clips a numeric target's output here, which is 1.3 sds.
 
-    # The base rate's `need` is the share at which its noise adds this fraction to the loss.
+    # The base rate's `need` is the share at which its noise adds this fraction to the loss,
     base_loss: float = 0.007
-    constant_above: ByNoise = (0.3, 0.7)  # Beyond this need, only the base rate is learned.
-    calibrate_share: ByNoise = (0.05, 0.055)  # At a need of 0.1,
-    calibrate_power: ByNoise = (1.9, 0.5)  # growing as this power of it,
-    least_calibration: float = 0.02  # and never less than this.
-    base_share: ByNoise = (1.6, 0.0)  # Nor less than this times the variance of the base log-odds.
-    miscalibration: tuple[float, float] = (0.18, 0.25)  # The prior sds of the offset and the slope,
-    number_miscalibration: tuple[float, float] = (0.06, 0.18)  # and those for a numeric target.
-    score_bins: float = 8  # At signal 1.
-    base_error: float = 4  # A rare class's log-odds err by more than their linearised variance.
-    no_effects: float = 1.2  # The prior odds that no column has an effect.
-    belief: float = 0.7  # The rounds weigh that against this part of the shapes so far.
-    least_distrust: float = 0.03  # The calibration's least chance of that,
-    flat_sd: float = 0.1  # and the prior sd of the slope if so.
-    checking: ByNoise = (1.5, 1.3)  # Calibration also gets this · need · the chance of no effects.
+    count_caution: float = 0.5  # if each class has this many sds of noise fewer rows than it seems,
+    least_count: float = 0.4  # but at least this many.
+    constant_above: ByNoise = (0.43, 1.2)  # Beyond this need, only the base rate is learned.
+
+    # The calibration's share is the sum of the next three.
+    least_calibration: float = 0.021
+    calibration: ByNoise = (3.5, 0.27)  # Times the need, or for Laplace noise its square.
+    checking: ByNoise = (1.7, 1.3)  # Times the need and the chance that no column has an effect,
+    no_effects: float = 1.2  # whose prior odds are these.
+    miscalibration: tuple[float, float] = (0.21, 0.2)  # The prior sds of the offset and the slope,
+    number_miscalibration: tuple[float, float] = (0.053, 0.21)  # and those for a numeric target.
+    base_error: float = 3.5  # A rare class's log-odds err by more than their linearised variance.
+    rate_prior: float = 0.7  # Both parameters of a beta prior on each class's rate.
+    score_bins: float = 2.6  # Where the noise on a count is as large as n·p·(1 − p).
 
     # The survey. Parts, bins and rounds are those at signal 1.
-    locate_share: ByNoise = (0.09, 0.063)  # At most.
-    survey_part: ByNoise = (0.45, 0.27)
-    survey_growth: float = 0.35  # The part goes as this power of 1/signal below 1,
-    survey_fade: ByNoise = (0.12, 0.2)  # and as this one above.
+    locate_share: ByNoise = (0.084, 0.061)  # At most.
+    locating: Locating = LOCATING
+    survey_part: ByNoise = (0.58, 0.24)
+    survey_growth: float = 0.43  # The part goes as this power of 1/signal below 1,
+    survey_fade: ByNoise = (0.27, 0.19)  # and as this one above.
     most_survey: float = 0.75
+    # The rounds can learn a number's trend unaided, but not a category's pattern. So the survey's
+    # part is less by this fraction if all the columns are numeric.
+    survey_numeric: float = 0.25
     # A row counts once in the survey, but shares its bound among the outputs in a round. So the
     # odds of the survey's part grow as this power of the number of outputs.
-    survey_outputs: ByNoise = (0.7, 0.0)
+    survey_outputs: ByNoise = (0.5, 0.0)
     wide_part: float = 0.8  # The survey's, for columns of more than `widest` cells,
     widest: int = 200  # which get one direction for each output, and join no pair.
-    bins: ByNoise = (17.0, 24.0)
-    bins_power: ByNoise = (0.24, 0.25)  # Above signal 1.
+    bins: ByNoise = (15.0, 23.0)
+    bins_power: ByNoise = (0.37, 0.25)  # Of the signal, above 1,
+    bins_fade: float = 0.5  # and below.
     most_bins: int = 80
 
     # The prior on one column's effect.
-    trend: float = 0.5  # The variance of a numeric column's slope,
-    wander: float = 0.11  # of its departure from a line,
-    spike: float = 0.0093  # and of each bin's departure from its neighbours.
+    trend: float = 0.43  # The variance of a numeric column's slope,
+    wander: float = 0.15  # of its departure from a line,
+    spike: float = 0.0099  # and of each bin's departure from its neighbours.
     scales: tuple[float, ...] = (0.002, 0.06, 0.3, 0.8, 2, 12)  # One of these scales the whole.
     prior_counts: tuple[float, ...] = (0.2, 0.9, 1.1, 1.0, 0.65, 0.07)  # Columns of each scale.
-    hidden: float = 0.5  # The most mass that is spread over cells in case noise hides it.
+    hidden: float = 0.37  # The most mass that is spread over cells in case noise hides it.
     # What is left to learn is this mix of the squared posterior mean, the posterior covariance
     # and the prior covariance.
-    moment: tuple[float, float, float] = (0.9, 0.8, 0.032)
+    moment: tuple[float, float, float] = (0.72, 0.77, 0.028)
     moment_power: ByNoise = (0.2, 0.32)  # The prior's part grows as this power of the signal.
 
     # The rounds.
-    rounds: ByNoise = (1.5, 8.4)
+    rounds: ByNoise = (1.4, 6.9)  # Where the signal and the score's variance are 1.
+    rounds_power: float = 0.16  # Of that variance.
     most_rounds: int = 14
-    clip: ByNoise = (0.9, 0.95)  # A row's bound, in units of a typical residual.
-    number_clip: float = 0.69  # A numeric target's typical residual, in sds of the target.
-    rare: float = 0.85  # The least that a typical residual is taken to be, as a class gets rare.
-    boldest_start: float = 3  # The most that the first score's sd may be, at signal 1.
-    intercept: float = 0.53  # Its size in a query, beside the strongest direction's.
-    intercept_shift: float = 0.6  # Its prior variance, for each unit of the score's.
-    step: ByNoise = (1.4, 0.87)
-    longest_step: float = 1.5  # In log-odds.
-    hessian: float = 0.77  # As a part of that of the constant model,
-    flatten: float = 0.59  # and how it falls with the variance of the score.
-    ridge: ByNoise = (0.6, 0.58)
-    secant: float = 3  # A gradient is clear once its square is so many times its noise's.
-    recency: float = 2  # Round t has weight t^(recency − 1) in the average, up to signal 1.
-    recency_power: float = 0.25  # Then recency grows as this power of the signal.
+    clip: ByNoise = (0.93, 0.83)  # A row's bound, in units of a typical residual.
+    number_clip: float = 0.57  # A numeric target's typical residual, in sds of the target.
+    rare: float = 0.98  # The least that a typical residual is taken to be, as a class gets rare.
+    boldest_start: float = 2.5  # The most that the first score's sd may be, at signal 1.
+    intercept: float = 0.63  # Its size in a query, beside the strongest direction's.
+    intercept_shift: float = 0.53  # Its prior variance, for each unit of the score's.
+    step: ByNoise = (0.89, 0.73)  # It is divided by the columns' overlap,
+    step_power: float = 0.47  # to this power.
+    start_hessian: float = 0.92  # Along the start, for each unit of that overlap.
+    longest_step: float = 1.4  # In log-odds.
+    hessian: float = 0.55  # As a part of that of the constant model,
+    flatten: float = 0.57  # and how it falls with the variance of the score.
+    number_hessian: float = 0.63
+    ridge: ByNoise = (0.6, 0.77)
+    secant: float = 4.0  # A gradient is clear once its square is so many times its noise's.
+    recency: float = 1.6  # Round t has weight t^(recency − 1) in the average, up to signal 1.
+    recency_power: float = 0.21  # Then recency grows as this power of the signal.
     most_joint: int = 6  # Classes in one softmax. More are each fitted against the rest.
 
     # Pairs.
-    pair_signal: ByNoise = (25, 1.4)  # The least signal at which they are looked for.
+    pair_signal: ByNoise = (45.0, 1.2)  # The least signal at which they are looked for.
     first_part: ByNoise = (0.55, 0.46)  # The rounds' part before the search,
     first_rounds: float = 0.7  # in this part of their number,
     last_part: float = 0.1  # and their least part after it.
@@ -99,8 +115,8 @@ class BoostingTuning:
     most_pairs: int = 14
     rank_weight: float = 0.7  # Of a cell's rank, beside its effect, in grouping a column's cells.
     residual_share: float = 0.005  # To measure the size of the residuals.
-    pair_clip: tuple[float, float] = (1.5, 2.5)  # In their sds, for classes and for a number.
-    last_clip: ByNoise = (2.7, 1.5)  # The last rounds' bound, at most, over the search's.
+    pair_clip: float = 1.5  # In their sds, for classes,
+    number_pair_clip: float = 2.5  # and for a number.
     price: ByNoise = (4.8, 5.6)  # A step must gain this many times what more rounds would.
     screens: ByNoise = (2, 3)  # At most.
     screen_part: ByNoise = (0.12, 0.18)  # Each one's, up to signal 3,
@@ -119,6 +135,9 @@ class BoostingTuning:
     table_part: ByNoise = (0.25, 0.1)  # For the first fit of each.
     table_cells: float = 0.25  # For each sd of noise in n times the residuals' sd.
     hessian_part: float = 0.4  # Of a row's bound.
+
+
+BOOSTING = BoostingTuning()
 
 
 @dataclass(frozen=True)
@@ -140,30 +159,33 @@ class Schedule:
         """The share at which one count has noise of this sd."""
         return (self.count_sd / sd) ** (1 + self.kind)
 
-    def calibrate_share(self, need: float) -> float:
-        tuning = self.tuning
-        share = tuning.calibrate_share[self.kind] * (10 * need) ** tuning.calibrate_power[self.kind]
-        return max(share, tuning.least_calibration)
+    def calibration_share(self, need: float, no_effects: float) -> float:
+        tuning, kind = self.tuning, self.kind
+        base_rate = tuning.calibration[kind] * need ** (2 - kind)
+        return tuning.least_calibration + base_rate + tuning.checking[kind] * no_effects * need
 
     @property
     def locate_share(self) -> float:
         return self.tuning.locate_share[self.kind]
 
-    def survey_part(self, outputs: int) -> float:
+    def survey_part(self, outputs: int, numeric: float) -> float:
+        """For so many outputs, and with this fraction of the columns numeric."""
         power = self.tuning.survey_fade[self.kind] if self.signal > 1 else self.tuning.survey_growth
         fade = self.signal**-power
         part = min(self.tuning.most_survey, self.tuning.survey_part[self.kind] * fade)
+        part *= 1 - self.tuning.survey_numeric * numeric
         return part / (part + (1 - part) / outputs ** self.tuning.survey_outputs[self.kind])
 
     @property
     def bins(self) -> int:
-        power = self.tuning.bins_power[self.kind] if self.signal > 1 else 0.7
+        power = self.tuning.bins_power[self.kind] if self.signal > 1 else self.tuning.bins_fade
         bins = int(self.tuning.bins[self.kind] * self.signal**power)
         return min(max(bins, 3), self.tuning.most_bins)
 
-    @property
-    def rounds(self) -> int:
-        rounds = round(self.tuning.rounds[self.kind] * self.signal ** (1 / 3))
+    def rounds(self, explained: float) -> int:
+        """For a score of this variance."""
+        strength = self.signal ** (1 / 3) * (explained + 0.1) ** self.tuning.rounds_power
+        rounds = round(self.tuning.rounds[self.kind] * strength)
         return min(max(rounds, 1), self.tuning.most_rounds)
 
     @property

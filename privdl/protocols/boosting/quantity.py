@@ -1,0 +1,162 @@
+"""A numeric target, scaled to have a fair coin's variance and slope, and so its constants."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from privdl.core.expressions import Floats
+from privdl.protocols.binning import locate
+from privdl.protocols.boosting.outcomes import CellTotals, Outcome, ResidualSize
+from privdl.protocols.boosting.tuning import BoostingTuning, Schedule
+from privdl.protocols.model import Hypothesis
+from privdl.protocols.targets import target_of
+from privdl.queries import (
+    Add,
+    Answer,
+    Bins,
+    Cells,
+    Clip,
+    Column,
+    Constant,
+    Counts,
+    Multiply,
+    OneHot,
+    Plan,
+    Scalar,
+    Sum,
+)
+
+
+@dataclass(frozen=True)
+class Quantity(Outcome):
+    """The output is ½ + (target − centre)/(2·spread), and a score z expects ½ + z/4 of it."""
+
+    column: str
+    centre: float
+    spread: float
+    window: tuple[float, float]  # Where most of the rows lie.
+
+    @classmethod
+    def measure(cls, plan: Plan, tuning: BoostingTuning) -> Self:
+        """Count the rows, find where their targets lie, and measure the mean and the sd there."""
+        for share in tuning.count_shares:
+            answer = plan.ask(Counts(), share)
+            if answer.values[0] >= tuning.count_precision * answer.sd:
+                break
+        rows, column = max(float(answer.values[0]), 1.0), target_of(plan.schema)
+        schedule = Schedule.of(plan, rows, tuning)
+        low, high = _window(plan, schedule, column, rows)
+        share = schedule.share_for(rows / tuning.moments_precision)
+        share = min(max(share, tuning.moments_share), 0.2)
+
+        # u² + 2uv + v² = 1, so the count and two moments cost as much as one number.
+        u, v = _parts(Column(column), low, high)
+        weights = Multiply((u, u)), Multiply((u, v, Constant(2))), Multiply((v, v))
+        answer = plan.ask(Sum(weights, bound=1.0), share)
+        totals = answer.values.clip(min=max(answer.sd, 1e-9))
+        rows = max(float(totals.sum()), 1.0)
+        square, mixed, _ = totals / totals.sum()
+        mean = square + mixed / 2
+        sd = np.sqrt(max(square - mean**2, answer.sd / rows, 1e-6))
+        centre, spread = low + (high - low) * mean, (high - low) * sd
+        variances = np.array([2 * answer.sd / sd / rows]) ** 2
+        return cls(tuning, rows, np.array([0.5]), variances, column, centre, spread, (low, high))
+
+    @property
+    def units(self) -> tuple[float, float]:
+        return self.centre, self.spread / 2
+
+    def need(self, schedule: Schedule) -> float:
+        sd = self.spread / (self.window[1] - self.window[0])
+        return schedule.share_for(self.rows * sd * (2 * self.tuning.base_loss) ** 0.5)
+
+    def again(self, plan: Plan, share: float) -> Self:
+        low, high = self.window
+        answer = plan.ask(Sum(_parts(Column(self.column), low, high), bound=1.0), share)
+        u, v = answer.values.clip(min=max(answer.sd / 2, 1e-9))
+        return replace(self, centre=low + (high - low) * u / (u + v))
+
+    def totals(
+        self, plan: Plan, partitions: Sequence[Cells], share: float
+    ) -> tuple[Self, list[CellTotals]]:
+        ends = (np.array(plan.schema.numeric(self.column).range) - self.centre) / (2 * self.spread)
+        low, high = ends.clip(-self.tuning.window, self.tuning.window)
+        return self, _totals(plan, partitions, share, self._scaled, low, high)
+
+    def calibration_grid(self, plan: Plan) -> Floats:
+        return np.linspace(-2, 2, 5)
+
+    def calibration_totals(
+        self, plan: Plan, schedule: Schedule, bins: Sequence[Bins], centres: Floats
+    ) -> tuple[list[CellTotals], tuple[float, float]]:
+        # Residuals have a shorter range than the target, and so take less noise.
+        (residual,) = self.residuals([bins[0].of])
+        (found,) = _totals(plan, bins, plan.left, residual, -schedule.clip, schedule.clip)
+        baseline = self.expected(centres)[0]
+        return [replace(found, baseline=baseline)], self.tuning.number_miscalibration
+
+    def residuals(self, scores: Sequence[Scalar]) -> tuple[Scalar, ...]:
+        return (Add((self._scaled, Multiply((scores[0], Constant(-0.25))))),)
+
+    def typical_residual(self, norm: int) -> float:
+        return self.tuning.number_clip / 2
+
+    def flattening(self, explained: float) -> float:
+        return self.tuning.number_hessian
+
+    def residual_size(self, absolute: Answer, schedule: Schedule, norm: int) -> ResidualSize:
+        # A normal sd is 1.25 mean absolute deviations, and clipping hides a little more.
+        sd = 1.3 * max(absolute.values[0], 2 * absolute.sd, 1e-3 * self.rows) / self.rows
+        bound = self.tuning.number_pair_clip * sd * (1 + schedule.signal / 100) ** 0.25
+        return ResidualSize(np.array([sd**2]), self.hessians, bound)
+
+    def hessian_terms(
+        self, residuals: Sequence[Scalar], part: float, bound: float
+    ) -> tuple[list[Scalar], float]:
+        size = part * bound  # A constant, but missing where the target is.
+        return [Clip(Column(self.column), size, size)], 4 * size
+
+    def expected(self, scores: Floats) -> tuple[Floats, Floats]:
+        return 0.5 + scores / 4, np.full(scores.shape, 0.25)
+
+    def hypothesis(self, scores: Sequence[Scalar]) -> Hypothesis:
+        return Hypothesis(link="identity", scores=tuple(scores))
+
+    @property
+    def _scaled(self) -> Scalar:
+        return _line(Column(self.column), self.centre, 0.5 / self.spread)
+
+
+def _window(plan: Plan, schedule: Schedule, column: str, rows: float) -> tuple[float, float]:
+    """Where most of a column's rows lie, with a margin that grows as the noise falls."""
+    tuning, (least, most) = schedule.tuning, plan.schema.numeric(column).range
+    density = locate(plan, [column], rows, tuning.target_share, tuning.locating)[column]
+    tail = float(np.clip(3.5 * density.sd, 0.002, 0.15))  # Noise has tails of its own.
+    low, high = density.quantiles([tail, 1 - tail])
+    margin = max(0.2 * (high - low) * schedule.signal**0.3, 1e-6 * (most - least))
+    return max(least, low - margin), min(most, high + margin)
+
+
+def _totals(
+    plan: Plan, partitions: Sequence[Cells], share: float, of: Scalar, low: float, high: float
+) -> list[CellTotals]:
+    """The rows in each cell, and their total of `of`: an output less ½, clipped to a window."""
+    features = tuple(OneHot(cells) for cells in partitions)
+    answer = plan.ask(Sum(_parts(of, low, high), features, len(features) ** (1 / plan.norm)), share)
+    noise, parts = np.array([answer.sd**2 * (high**2 + low**2)]), answer.parts()
+    return [
+        CellTotals(u + v, (high * u + low * v)[None], np.array([[0.5]]), noise, 2 * answer.sd**2)
+        for u, v in zip(parts[: len(features)], parts[len(features) :], strict=True)
+    ]
+
+
+def _parts(of: Scalar, low: float, high: float) -> tuple[Scalar, Scalar]:
+    """How far the value is from each end of a window. The two add up to 1."""
+    value, slope = Clip(of, low, high), 1 / (high - low)
+    return _line(value, low, slope), _line(value, high, -slope)
+
+
+def _line(of: Scalar, zero: float, slope: float) -> Scalar:
+    return Multiply((Add((of, Constant(-zero))), Constant(slope)))
