@@ -56,7 +56,7 @@ class BoostingTuning:
     locating: Locating = LOCATING
     survey_part: ByNoise = (0.58, 0.24)
     survey_growth: float = 0.43  # The part goes as this power of 1/signal below 1,
-    survey_fade: ByNoise = (0.27, 0.19)  # and as this one above.
+    survey_fade: ByNoise = (0.26, 0.23)  # and as this one above.
     most_survey: float = 0.75
     # The rounds can learn a number's trend unaided, but not a category's pattern. So the survey's
     # part is less by this fraction if all the columns are numeric.
@@ -67,7 +67,7 @@ class BoostingTuning:
     wide_part: float = 0.8  # The survey's, for columns of more than `widest` cells,
     widest: int = 200  # which get one direction for each output, and join no pair.
     bins: ByNoise = (15.0, 23.0)
-    bins_power: ByNoise = (0.37, 0.25)  # Of the signal, above 1,
+    bins_power: ByNoise = (0.37, 0.29)  # Of the signal, above 1,
     bins_fade: float = 0.5  # and below.
     most_bins: int = 80
 
@@ -81,59 +81,59 @@ class BoostingTuning:
     # What is left to learn is this mix of the squared posterior mean, the posterior covariance
     # and the prior covariance.
     moment: tuple[float, float, float] = (0.72, 0.77, 0.028)
-    moment_power: ByNoise = (0.2, 0.32)  # The prior's part grows as this power of the signal.
+    moment_power: ByNoise = (0.22, 0.34)  # The prior's part grows as this power of the signal.
 
     # The rounds.
-    rounds: ByNoise = (1.4, 6.9)  # Where the signal and the score's variance are 1.
+    rounds: ByNoise = (1.4, 8.1)  # Where the signal and the score's variance are 1.
     rounds_power: float = 0.16  # Of that variance.
     most_rounds: int = 14
-    clip: ByNoise = (0.93, 0.83)  # A row's bound, in units of a typical residual.
+    clip: ByNoise = (0.9, 0.78)  # A row's bound, in units of a typical residual.
     number_clip: float = 0.57  # A numeric target's typical residual, in sds of the target.
     rare: float = 0.98  # The least that a typical residual is taken to be, as a class gets rare.
     boldest_start: float = 2.5  # The most that the first score's sd may be, at signal 1.
     intercept: float = 0.63  # Its size in a query, beside the strongest direction's.
     intercept_shift: float = 0.53  # Its prior variance, for each unit of the score's.
-    step: ByNoise = (0.89, 0.73)  # It is divided by the columns' overlap,
+    step: ByNoise = (0.81, 0.91)  # It is divided by the columns' overlap,
     step_power: float = 0.47  # to this power.
     start_hessian: float = 0.92  # Along the start, for each unit of that overlap.
     longest_step: float = 1.4  # In log-odds.
     hessian: float = 0.55  # As a part of that of the constant model,
     flatten: float = 0.57  # and how it falls with the variance of the score.
     number_hessian: float = 0.63
-    ridge: ByNoise = (0.6, 0.77)
+    ridge: ByNoise = (0.68, 0.71)
     secant: float = 4.0  # A gradient is clear once its square is so many times its noise's.
     recency: float = 1.6  # Round t has weight t^(recency − 1) in the average, up to signal 1.
-    recency_power: float = 0.21  # Then recency grows as this power of the signal.
+    recency_power: float = 0.2  # Then recency grows as this power of the signal.
     most_joint: int = 6  # Classes in one softmax. More are each fitted against the rest.
 
     # Pairs.
-    pair_signal: ByNoise = (45.0, 1.2)  # The least signal at which they are looked for.
-    first_part: ByNoise = (0.55, 0.46)  # The rounds' part before the search,
+    pair_signal: ByNoise = (40.0, 1.2)  # The least signal at which they are looked for.
+    first_part: ByNoise = (0.49, 0.4)  # The rounds' part before the search,
     first_rounds: float = 0.7  # in this part of their number,
-    last_part: float = 0.1  # and their least part after it.
+    last_part: float = 0.083  # and their least part after it.
     pair_columns: int = 9  # The strongest columns, among which pairs are sought.
     most_pairs: int = 14
-    rank_weight: float = 0.7  # Of a cell's rank, beside its effect, in grouping a column's cells.
+    rank_weight: float = 0.92  # Of a cell's rank, beside its effect, in grouping a column's cells.
     residual_share: float = 0.005  # To measure the size of the residuals.
-    pair_clip: float = 1.5  # In their sds, for classes,
-    number_pair_clip: float = 2.5  # and for a number.
-    price: ByNoise = (4.8, 5.6)  # A step must gain this many times what more rounds would.
+    pair_clip: float = 1.0  # In their sds, for classes,
+    number_pair_clip: float = 2.2  # and for a number.
+    price: ByNoise = (4.8, 4.9)  # A step must gain this many times what more rounds would.
     screens: ByNoise = (2, 3)  # At most.
-    screen_part: ByNoise = (0.12, 0.18)  # Each one's, up to signal 3,
-    screen_fade: float = 0.17  # and then falling as this power of the signal.
+    screen_part: ByNoise = (0.13, 0.19)  # Each one's, up to signal 3,
+    screen_fade: float = 0.18  # and then falling as this power of the signal.
     screen_keep: float = 0.4  # The part of the pairs that the next one looks at.
     screen_groups: int = 8
-    depth: float = 1.7  # A column's directions, where noise and sampling error are equal.
+    depth: float = 1.9  # A column's directions, where noise and sampling error are equal.
     depth_decay: float = 0.52  # The prior variance of each direction after a column's first.
     strength_power: float = 0.5  # A pair's prior variance is this power of its two effects' sds.
     pair_scales: tuple[float, ...] = (9.6e-06, 0.0027, 0.021, 0.078)
     pair_counts: tuple[float, ...] = (6, 2, 1, 0.3)  # Prior counts of the pairs of each scale.
-    screen_step: float = 1.2  # A screen's step is this over the pairs' overlap, or less.
+    screen_step: float = 1.3  # A screen's step is this over the pairs' overlap, or less.
     least_gain: float = 1.0  # In total log-likelihood, for a pair to take a screen's step.
-    table_above: float = 3.5  # The z-score of later directions that earns a pair a whole table.
+    table_above: float = 3.0  # The z-score of later directions that earns a pair a whole table.
     tables: int = 8  # At most.
     table_part: ByNoise = (0.25, 0.1)  # For the first fit of each.
-    table_cells: float = 0.25  # For each sd of noise in n times the residuals' sd.
+    table_cells: float = 0.28  # For each sd of noise in n times the residuals' sd.
     hessian_part: float = 0.4  # Of a row's bound.
 
 
