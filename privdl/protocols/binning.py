@@ -1,8 +1,7 @@
-"""Bins that follow the data, found from noisy histograms and paid for out of the plan.
+"""Where numeric columns' rows lie, found from noisy histograms and paid for out of the plan.
 
-Each round counts a column's rows between the present edges, and moves the edges to where the rows
-are. So a column that fills a sliver of its range is magnified many times a round, and one that
-is already well spread drops out after the first.
+The first histogram has cells that halve toward zero, so one round finds rows that fill a
+millionth of their range. That matters to a small cohort, which cannot pay for several.
 """
 
 import math
@@ -10,162 +9,211 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
+from privdl.core.answers import Noise, deviation
 from privdl.core.expressions import Floats
+from privdl.core.schema import Date, Numeric
 from privdl.queries import Bins, Column, Counts, Plan
+from privdl.queries.margins import reach
+
+CLEAR = 3.5  # A cell is taken to hold rows if its count is this many noise sds above 0.
+MOST_COUNTED = 50  # Cells of one column in one histogram.
+_LADDER = 2.0 ** -np.array([4, 5, 6, 7, 8, 9, 10, 12, 14, 17, 20, 24, 28])
+_CROWDED = 0.6  # A cell with this part of the rows always gets a closer look.
 
 
 @dataclass(frozen=True)
 class Locating:
-    rounds: int = 6  # At most.
-    grid: tuple[int, int] = (8, 40)  # The fewest and the most cells that a round counts.
-    precision: float = 100  # A round needs no more rows than this for each sd of its noise,
-    useless: float = 14  # and with fewer than this it is not worth asking.
-    clear: float = 3  # A cell with fewer sds of rows than this may be empty.
-    crowded: float = 5  # A cell with so many times its part of the rows is looked at again.
+    """The constants with which a learner finds its bins."""
+
+    useless: float = 14  # With fewer rows than this for each sd of noise, nothing is asked.
+    crowded: float = 0.3  # The part of the rows in one cell that earns a first closer look.
+    zooms: int = 4  # The most closer looks.
     width_power: float = 0.35  # 0 gives bins of equal mass, and 1 bins of equal width.
     elsewhere: float = 0.1  # The part of the bins that is spread over the whole range.
-
-    @property
-    def most_probed(self) -> int:
-        """`Density.probe` adds up to `count` borders, and as many values of two edges each."""
-        return most_cells(self.grid[1]) + 3 * self.grid[1]
 
 
 LOCATING = Locating()
 
 
-def most_cells(count: int) -> int:
-    """The most cells that `Density.bins(count)` gives. Each common value adds up to two."""
-    return count + 1 + 2 * max(count // 2, 16)
-
-
 @dataclass(frozen=True)
-class Density:
-    """Where a numeric column's rows seem to lie: `masses` between successive `points`.
+class Outline:
+    """A rough distribution function: the fraction `below[i]` of the rows is under `points[i]`."""
 
-    A cell that is one float wide is an atom: a single value that many rows may share.
-    """
-
-    tuning: Locating
     column: str
+    range: tuple[float, float]
     points: Floats
-    masses: Floats  # Fractions of the rows that have a value.
-    sd: float  # The standard error of each mass; 1 before anything is seen.
+    below: Floats  # Rises from 0 to 1.
+    rows: float = 0.0  # How many were counted in the cells that clearly hold some.
+    step: float = 0.0  # If not 0, nearly all values are multiples of it.
 
     @classmethod
-    def flat(cls, tuning: Locating, column: str, low: float, high: float) -> "Density":
-        """What the schema alone suggests."""
-        return cls(tuning, column, np.array([low, np.nextafter(high, np.inf)]), np.ones(1), 1.0)
+    def flat(cls, column: str, spec: Numeric) -> "Outline":
+        """What the schema alone tells."""
+        outline = cls(column, spec.range, np.array(spec.range), np.array([0.0, 1.0]))
+        return outline.in_steps(1.0) if isinstance(spec, Date) else outline
 
-    def bins(self, count: int) -> Bins:
-        """About `count` bins, finest where the rows are, and one for each common value."""
-        tuning, widths, atoms = self.tuning, np.diff(self.points), self._atoms()
-        span = widths / widths.sum()
-        clear = np.where(atoms | (self.masses < min(tuning.clear * self.sd, 0.5)), 0, self.masses)
-        measure = clear ** (1 - tuning.width_power) * span**tuning.width_power
-        # Rows that the noise hides could be anywhere.
-        hidden = 1 - clear.sum() / max(self.masses[~atoms].sum(), 1e-300)
-        measure = measure / max(measure.sum(), 1e-300) * (1 - hidden)
-        measure += (tuning.elsewhere + hidden) * span
-        ladder = np.append(0, np.cumsum(measure)) / measure.sum()
-        cuts = np.interp(np.arange(1, count) / count, ladder, self.points)
-        heavy = np.flatnonzero(atoms & (self.masses > max(2 * self.sd, 0.5 / count)))
-        heaviest = heavy[np.argsort(-self.masses[heavy], kind="stable")]
-        common = self.points[heaviest[: (most_cells(count) - count) // 2]]
-        if self.sd >= 1:  # With nothing seen, guess that rows pile up at the range's low end.
-            common = self.points[:1]
-        return self._cut(cuts, common)
+    @property
+    def origin(self) -> float:
+        """Zero if the range holds it, or else the least value. Many rows may have just this."""
+        low, high = self.range
+        return 0.0 if low <= 0 < high else low
 
-    def quantiles(self, levels: Sequence[float] | Floats) -> Floats:
-        return np.interp(levels, self._below(), self.points)
+    @property
+    def resolution(self) -> float:
+        """A cell this narrow holds one value."""
+        return max(1e-24 * (self.range[1] - self.range[0]), 1e-14 * abs(self.origin))
 
-    def mass(self, bins: Bins) -> Floats:
-        """The fraction of the rows in each bin."""
-        return np.diff(np.interp(self._ends(bins), self.points, self._below()))
+    def quantiles(self, levels: Floats | Sequence[float]) -> Floats:
+        return inverse(np.asarray(levels, float), self.below, self.points)
+
+    def edges(self, cuts: Floats) -> Floats:
+        """`cuts` in order and inside the range, each moved to midway between two values."""
+        cuts = np.unique(self._between_values(cuts))
+        return cuts[(cuts > self.points[0]) & (cuts < self.points[-1])]
+
+    def bins(self, edges: Floats) -> Bins:
+        return Bins(Column(self.column), tuple(edges.tolist()))
+
+    def equal_parts(self, count: int) -> Floats:
+        """Cuts into about `count` cells of equal mass. A common value at `origin` has its own."""
+        cuts = self.quantiles(np.arange(1, count) / count)
+        ends = np.array([self.origin, self.origin + self.resolution])
+        inside = (cuts >= ends[0]) & (cuts <= ends[1])
+        return np.append(cuts[~inside], ends) if inside.any() else cuts
+
+    def partition(self, count: int, tuning: Locating) -> Bins:
+        """About `count` bins to learn from, finest where the rows are.
+
+        `origin` has a bin of its own, and so has a cell with most of the rows.
+        """
+        masses, widths = np.diff(self.below), np.diff(self.points) / np.ptp(self.points)
+        measure = masses ** (1 - tuning.width_power) * widths**tuning.width_power
+        ladder = np.append(0, np.cumsum(measure / measure.sum() + tuning.elsewhere * widths))
+        cuts = np.interp(np.arange(1, count) / count, ladder / ladder[-1], self.points)
+        borders = *self.points[:-1][masses > 0.5], *self.points[1:][masses > 0.5]
+        alone = self.origin, np.nextafter(self.origin, np.inf)
+        return self.bins(self.edges(np.array([*cuts, *borders, *alone])))
 
     def centres(self, bins: Bins) -> Floats:
-        """A typical value for each bin: the median of its rows."""
-        ends = self._ends(bins)
-        below = self._below() + 1e-6 * (self.points - ends[0]) / (ends[-1] - ends[0])
-        levels = np.interp(ends, self.points, below)
+        """A typical value for each bin: the median of its rows, or if it has none its middle."""
+        below = self.below + 1e-6 * (self.points - self.points[0]) / np.ptp(self.points)
+        levels = np.interp([self.points[0], *bins.edges, self.points[-1]], self.points, below)
         return np.interp((levels[1:] + levels[:-1]) / 2, below, self.points)
 
-    def probe(self, count: int) -> Bins:
-        """The cells to count next: `bins`, and atoms where a common value is likely."""
-        lows, highs = self.points[:-1], self.points[1:]
-        likely = self._crowded(count) | (self._atoms() & (self.masses > 2 * self.sd))
-        spans = zip(lows[likely], highs[likely], strict=True)
-        values = [
-            roundest((a + b) / 2, a, np.nextafter(b, a)) if b > np.nextafter(a, b) else a
-            for a, b in spans
-        ]
-        if self.sd >= 1:
-            values += [lows[0], 0.0]
-        # Keeping the borders of empty stretches keeps what is known of where the rows end.
-        borders = self.points[1:-1][np.diff(self.masses > 2 * self.sd)]
-        return self._cut(
-            np.append(self.bins(count).edges, borders[:count]), np.array(values[:count])
-        )
-
-    def seen(self, bins: Bins, counts: Floats, sd: float, rows: float) -> "Density":
-        """The density that noisy counts in `bins` show."""
-        masses = onto_simplex(counts / rows)[:-1]
-        if (present := masses.sum()) <= 4 * sd / rows:
+    def seen(self, edges: Floats, counts: Floats, noises: Sequence[Noise]) -> "Outline":
+        """The outline that noisy counts show: the clear cells, and a little beside them."""
+        sd = deviation(noises)
+        if not (clear := counts > max(CLEAR * sd, 0.5)).any():
             return self
-        sd = sd / rows / present
-        return replace(self, points=self._ends(bins), masses=masses / present, sd=sd)
+        points = np.array([self.points[0], *edges, self.points[-1]])
+        # Among so many cells, Laplace noise often makes one clear. Far out, it would spoil an sd.
+        alone = np.convolve(clear, [1, 1, 0, 1, 1])[2:-2] == 0
+        clear &= ~alone | (counts > min(reach(noises, 0.9995) * sd, 0.1 * counts[clear].sum()))
+        beside = np.convolve(clear, [1, 1, 1])[1:-1] > 0
+        # A cell that an earlier look found empty stays so. It may be most of the range.
+        if self.rows:
+            beside &= clear | (np.diff(np.interp(points, self.points, self.below)) > 1e-6)
+        masses = np.where(beside, counts.clip(min=sd / 2), 0)
+        # Within a cell, keep the shape that is known. It matters in the wide cells at the ends.
+        grid = np.union1d(points, self.points)
+        cell = np.searchsorted(edges, grid[:-1], side="right")
+        known = np.diff(np.interp(grid, self.points, self.below))
+        known += 1e-9 * np.diff(grid) / np.diff(points)[cell]
+        masses = masses[cell] * known / np.bincount(cell, known)[cell]
+        rows = float(masses.sum())
+        if counts[clear].sum() < 2 * CLEAR * sd:  # Noise may have made this cell, or hidden others.
+            masses = masses + rows * known
+        below = np.append(0, masses.cumsum())
+        return replace(self, points=grid, below=below / below[-1], rows=rows)
 
-    def settled(self, count: int, rounds: int) -> bool:
-        """Whether another round would add little. Each round raises the bar for the next."""
-        return not (self._crowded(count) & (self.masses > 0.02 * rounds**2)).any()
+    def in_steps(self, step: float) -> "Outline":
+        """The same rows, each spread over the step around its value."""
+        stepped = replace(self, step=step)
+        moved = stepped._between_values(self.points[1:-1])
+        ends = stepped._between_values(np.add(self.range, [-1e-6 * step, 1e-6 * step]))
+        points, first = np.unique([ends[0], *moved.clip(*ends), ends[1]], return_index=True)
+        return replace(stepped, points=points, below=np.append(self.below[first][:-1], 1))
 
-    def _crowded(self, count: int) -> NDArray[np.bool_]:
-        free = np.where(self._atoms(), 0, self.masses)
-        return free > max(min(self.tuning.crowded / count, 0.45) * free.sum(), 4 * self.sd)
+    def _between_values(self, cuts: Floats) -> Floats:
+        return (np.ceil(cuts / self.step) - 0.5) * self.step if self.step else cuts
 
-    def _atoms(self) -> NDArray[np.bool_]:
-        return np.nextafter(self.points[:-1], np.inf) == self.points[1:]
-
-    def _below(self) -> Floats:
-        return np.append(0, np.cumsum(self.masses))
-
-    def _ends(self, bins: Bins) -> Floats:
-        return np.array([self.points[0], *bins.edges, self.points[-1]])
-
-    def _cut(self, cuts: Floats, atoms: Floats) -> Bins:
-        edges = np.unique(np.concatenate([cuts, atoms, np.nextafter(atoms, np.inf)]))
-        inside = (edges > self.points[0]) & (edges < self.points[-1])
-        return Bins(Column(self.column), tuple(edges[inside].tolist()))
+    @property
+    def spread_out(self) -> Floats:
+        """The rows in each cell that could hold more than one value."""
+        wide = np.diff(self.points) > 1.5 * max(self.step, self.resolution)
+        return np.diff(self.below) * wide * self.rows
 
 
 def locate(
     plan: Plan, columns: Sequence[str], rows: float, share: float, tuning: Locating = LOCATING
-) -> dict[str, Density]:
-    """Each numeric column's density, for at most `share` of the plan. `rows` is a noisy count.
+) -> dict[str, Outline]:
+    """Each column's outline, for at most twice `share` of the plan. `rows` is a noisy count.
 
     It spends only what it needs, and nothing if the noise would hide the rows: see `plan.left`.
-    Call `bins(count)` on each result.
     """
-    found = {name: Density.flat(tuning, name, *plan.schema.numeric(name).range) for name in columns}
-    pending = list(columns)
-    for done in range(1, tuning.rounds + 1):
-        if not pending:
+    outlines = [Outline.flat(name, plan.schema.numeric(name)) for name in columns]
+    if outlines and rows > tuning.useless * _sd(plan, outlines, share):
+        outlines = first_look(plan, columns, rows, share)
+        outlines = zoomed(plan, outlines, share, tuning.crowded, tuning.zooms)
+    return dict(zip(columns, outlines, strict=True))
+
+
+def first_look(plan: Plan, columns: Sequence[str], rows: float, share: float) -> list[Outline]:
+    """Each column's outline from one histogram, for at most `share` of the plan."""
+    outlines = [Outline.flat(name, plan.schema.numeric(name)) for name in columns]
+    edges = [outline.edges(_first_cuts(outline)) for outline in outlines]
+    return _look(plan, outlines, edges, rows / 150, share)
+
+
+def zoomed(
+    plan: Plan, outlines: Sequence[Outline], share: float, crowded: float = _CROWDED, zooms: int = 8
+) -> list[Outline]:
+    """Look closer at each column that has a `crowded` cell, for at most its part of `share`."""
+    found, spare = list(outlines), share / len(outlines)
+    for _ in range(zooms):
+        fullest, sd = np.array([o.spread_out.max() for o in found]), _sd(plan, found[:1], spare / 2)
+        chosen = np.flatnonzero(fullest > np.maximum([crowded * o.rows for o in found], 12 * sd))
+        if not len(chosen):
             break
-        query = Counts(tuple(Bins(Column(name), ()) for name in pending))
-        part = enough(plan, query, rows / tuning.precision, share / 2, halvings=2)
-        sd = plan.sd(query, part)
-        if rows < tuning.useless * sd:
-            break
-        count = int(np.clip(rows / max(3 * sd, 1), *tuning.grid))
-        probes = [found[name].probe(count) for name in pending]
-        answer = plan.ask(Counts(tuple(probes)), part)
-        share -= part
-        for name, bins, counts in zip(pending, probes, answer.parts(), strict=True):
-            found[name] = found[name].seen(bins, counts, answer.sd, rows)
-        pending = [name for name in pending if not found[name].settled(count, done)]
+        pending, before = [found[i] for i in chosen], plan.left
+        edges = [o.edges(np.append(o.equal_parts(16), o.quantiles([0, 1]))) for o in pending]
+        seen = _look(plan, pending, edges, fullest[chosen].min() / 60, len(chosen) * spare / 2)
+        for i, outline in zip(chosen, seen, strict=True):
+            found[i] = outline
+        spare -= (before - plan.left) / len(chosen)
+        crowded = min(1.5 * crowded, _CROWDED)  # A cell that stays crowded may hold just one value.
     return found
+
+
+def _sd(plan: Plan, outlines: Sequence[Outline], share: float) -> float:
+    return plan.sd(Counts(tuple(outline.bins(np.empty(0)) for outline in outlines)), share)
+
+
+def _first_cuts(outline: Outline) -> Floats:
+    (low, high), origin = outline.range, outline.origin
+    ladders = (origin + (end - origin) * np.append(_LADDER, [1 / 8, 1 / 4]) for end in (low, high))
+    even = np.linspace(origin, high, 9), np.linspace(low, origin, 5)
+    return np.concatenate([*even, *ladders, [origin + outline.resolution]])
+
+
+def _look(
+    plan: Plan, outlines: Sequence[Outline], edges: Sequence[Floats], sd: float, most: float
+) -> list[Outline]:
+    query = Counts(tuple(map(Outline.bins, outlines, edges)))
+    answer = plan.ask(query, enough(plan, query, sd, most))
+    return [
+        outline.seen(cuts, counts[:-1], answer.noises)
+        for outline, cuts, counts in zip(outlines, edges, answer.parts(), strict=True)
+    ]
+
+
+def inverse(levels: Floats, below: Floats, points: Floats) -> Floats:
+    """Where a rising broken line reaches each level. Levels 0 and 1 give the ends of its rise."""
+    levels = levels.clip(1e-12 * below[-1], (1 - 1e-12) * below[-1])
+    cell = (np.searchsorted(below, levels) - 1).clip(0, len(points) - 2)
+    part = (levels - below[cell]) / np.diff(below)[cell].clip(min=1e-300)
+    return points[cell] + part * np.diff(points)[cell]
 
 
 def onto_simplex(values: Floats) -> Floats:
@@ -175,9 +223,9 @@ def onto_simplex(values: Floats) -> Floats:
     return (values - excess.max()).clip(min=0)
 
 
-def enough(plan: Plan, query: Counts, sd: float, most: float, halvings: int = 3) -> float:
-    """`most`, halved up to so many times while that keeps the noise within `sd`."""
-    shares = (most / 2**times for times in range(halvings, 0, -1))
+def enough(plan: Plan, query: Counts, sd: float, most: float) -> float:
+    """`most`, halved up to three times while that keeps the noise within `sd`."""
+    shares = (most / 2**times for times in (3, 2, 1))
     return next((share for share in shares if plan.sd(query, share) <= sd), most)
 
 

@@ -1,4 +1,4 @@
-"""The first looks that boosting and the rule learners take: classes, signal and densities."""
+"""The first looks that boosting and the rule learners take: classes, signal and outlines."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 
 from privdl.core.expressions import Floats
 from privdl.core.work import Work
-from privdl.protocols.binning import LOCATING, Density, Locating, locate, most_cells
+from privdl.protocols.binning import LOCATING, MOST_COUNTED, Locating, Outline, locate
 from privdl.protocols.targets import classes_of, label_cells
 from privdl.queries import (
     Bins,
@@ -69,20 +69,18 @@ def signal(plan: Plan, rows: float) -> float:
     return rows / max(plan.sd(query, 1), 1e-9)
 
 
-def densities(
+def outlines(
     plan: Plan, rows: float, share: float, tuning: Locating = LOCATING
-) -> dict[str, Density]:
-    """Where each numeric feature's rows lie, for at most `share` of the plan."""
+) -> dict[str, Outline]:
+    """Where each numeric feature's rows lie, for at most twice `share` of the plan."""
     numeric = [name for name in plan.schema.features if isinstance(plan.schema[name], Numeric)]
     return locate(plan, numeric, rows, share, tuning)
 
 
 def feature_cells(schema: Schema, bins: int) -> list[int]:
-    """The most cells that each feature can have, if a numeric one is cut by `Density.bins`."""
+    """The most cells that each feature can have, if a numeric one is cut by `Outline.partition`."""
     specs = (schema[name] for name in schema.features)
-    return [
-        len(s.categories) + 1 if isinstance(s, Categorical) else most_cells(bins) for s in specs
-    ]
+    return [len(s.categories) + 1 if isinstance(s, Categorical) else bins + 5 for s in specs]
 
 
 def tables_work(schema: Schema, cells: int, conditions: int = 0) -> Work:
@@ -91,6 +89,6 @@ def tables_work(schema: Schema, cells: int, conditions: int = 0) -> Work:
     return Work(4 * len(schema.features) + 3 * conditions + 10, 1, numbers)
 
 
-def densities_work(schema: Schema, tuning: Locating = LOCATING) -> Work:
+def outlines_work(schema: Schema) -> Work:
     numeric = sum(isinstance(schema[name], Numeric) for name in schema.features)
-    return Work(2 * numeric + 3, 0, tuning.most_probed * max(numeric, 1))
+    return Work(2 * numeric + 3, 0, MOST_COUNTED * max(numeric, 1))

@@ -30,8 +30,8 @@ from privdl.protocols.boosting.tuning import (
 )
 from privdl.protocols.model import Hypothesis
 from privdl.protocols.protocol import Protocol
-from privdl.protocols.survey import ClassSizes, chance, densities, densities_work, feature_cells
-from privdl.protocols.targets import binary_label, label_cells
+from privdl.protocols.survey import chance, feature_cells, outlines, outlines_work
+from privdl.protocols.targets import binary_label
 from privdl.queries import (
     Add,
     Answer,
@@ -149,22 +149,17 @@ class AdaBoost(Protocol):
         wide = sum(size for size in cells if size > self.tuning.boosting.widest)
         # A column has up to 4 nodes in the weight, and 5 passes as a feature.
         numbers = max(sum(cells), 3 * wide, 3 * (MOST_SCORE_BINS + 1))
-        return densities_work(schema, self.tuning.boosting.locating) | Work(
-            9 * len(cells) + 50, 2, numbers
-        )
+        return outlines_work(schema) | Work(9 * len(cells) + 50, 2, numbers)
 
     def learn(self, plan: Plan) -> Hypothesis:
         schema, tuning = plan.schema, self.tuning
-        classes = Classes.of(
-            tuning.boosting, label_cells(schema), ClassSizes.ask(plan, tuning.count_share)
-        )
-        schedule = Schedule.of(plan, classes.rows, replace(tuning.boosting, bins=tuning.bins))
-        located = densities(plan, classes.rows, schedule.locate_share, tuning.boosting.locating)
+        constants = replace(tuning.boosting, bins=tuning.bins)
+        classes = Classes.ask(plan, tuning.count_share, constants)
+        schedule = Schedule.of(plan, classes.rows, constants)
+        located = outlines(plan, classes.rows, schedule.locate_share, constants.locating)
         bins = min(schedule.bins + 1, tuning.most_bins)
-        cells: dict[str, Cells] = {
-            name: located[name].bins(bins) if name in located else Categories(name)
-            for name in schema.features
-        }
+        cells: dict[str, Cells] = {name: Categories(name) for name in schema.features}
+        cells |= {name: each.partition(bins, constants.locating) for name, each in located.items()}
         if self.weak_learner is None:
             cells |= _grouped(plan, classes, schedule, cells, tuning)
         affordable = round(tuning.rounds[schedule.kind] * schedule.signal**0.5)

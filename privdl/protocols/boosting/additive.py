@@ -11,7 +11,7 @@ from privdl.protocols.boosting.outcomes import CellTotals, Outcome
 from privdl.protocols.boosting.scores import Effect, Effects, Scores, overlap
 from privdl.protocols.boosting.smoothing import ShapePrior, smooth
 from privdl.protocols.boosting.tuning import Schedule
-from privdl.protocols.survey import densities
+from privdl.protocols.survey import outlines
 from privdl.queries import Categories, Cells, Constant, Cross, Plan, Sum, Table
 
 
@@ -23,8 +23,8 @@ def survey(
     It takes a part of what the plan has beyond `keep`.
     """
     names, tuning = plan.schema.features, schedule.tuning
-    located = densities(plan, outcome.rows, schedule.locate_share * plan.left, tuning.locating)
-    bins = {name: density.bins(schedule.bins) for name, density in located.items()}
+    located = outlines(plan, outcome.rows, schedule.locate_share * plan.left, tuning.locating)
+    bins = {name: each.partition(schedule.bins, tuning.locating) for name, each in located.items()}
     cells: list[Cells] = [bins[name] if name in bins else Categories(name) for name in names]
     centres = [located[n].centres(bins[n]) if n in bins else None for n in names]
     # Rounds can only rescale a wide column's guess, so it gets most of its part of the plan here.
@@ -123,10 +123,9 @@ class Rounds:
             Effect(term.cells, term.mass, term.guess + move @ term.directions.T)
             for term, move in zip(self._terms, moves, strict=True)
         )
-        names = ((name,) for name in self._plan.schema.features)
-        return Scores(intercept.table[:, 0], dict(zip(names, effects, strict=True))).plus(
-            self._pairs
-        )
+        names = self._plan.schema.features
+        shapes: Effects = {(name,): effect for name, effect in zip(names, effects, strict=True)}
+        return Scores(intercept.table[:, 0], {**shapes, **self._pairs})
 
 
 def _start(
@@ -138,14 +137,11 @@ def _start(
     # Under heavy noise, a start that is very sure of itself is more likely one wild draw.
     boldness = (energies.sum() / schedule.signal) ** 0.5 / tuning.boldest_start
     shared = max(overlap(energies), boldness)
-    explained = float(energies.sum() / shared)
-    # The intercept must move by the base rate's noise, and as the scores spread.
-    shift = outcome.base_variances.mean() + tuning.intercept_shift * (explained + 0.05)
-    one, base = np.ones(1), outcome.base[:, None]
+    intercept = ShapePrior(Cross(), np.ones(1), outcome.base[:, None], np.ones((1, 1)), np.ones(1))
     # A guess is in log-odds against the rest, and a softmax's score is (1 − p) of those.
     factor = (outcome.variances / outcome.hessians / shared)[:, None]
     shrunk = (replace(term, guess=factor * term.guess) for term in terms)
-    return [ShapePrior(Cross(), one, base, one[:, None], shift * one), *shrunk], shared, explained
+    return [intercept, *shrunk], shared, energies.sum() / shared
 
 
 def _water_fill(

@@ -72,7 +72,7 @@ def _fit(
     right, flat = np.array([middle, 1]), np.array([np.log(rate / (1 - rate)), 0])
     means = right + no_effects * (flat - right)
     variances = (1 - no_effects) * (np.square(prior_sds) + no_effects * (flat - right) ** 2)
-    variances += [outcome.tuning.base_error * outcome.base_variances[output] + 0.002, 0.01]
+    variances += [outcome.base_variances[output] + 0.002, 0.01]
     line = means.copy()
     for _ in range(12):
         expected, slope = outcome.expected(design @ line)

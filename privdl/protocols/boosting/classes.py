@@ -44,7 +44,7 @@ class Classes(Outcome):
     def measure(cls, plan: Plan, tuning: BoostingTuning) -> Self:
         """Count the classes, and again with more of the plan while noise may hide their rates."""
         first, *later = tuning.count_shares
-        classes = cls.of(tuning, label_cells(plan.schema), ClassSizes.ask(plan, first))
+        classes = cls.ask(plan, first, tuning)
         for share in later:
             schedule = Schedule.of(plan, classes.rows, tuning)
             error = math.sqrt(classes.sizes.variance * classes.count)
@@ -52,6 +52,10 @@ class Classes(Outcome):
             if vague or classes.need(schedule) > tuning.recount_above[schedule.kind]:
                 classes = classes.again(plan, share)
         return classes
+
+    @classmethod
+    def ask(cls, plan: Plan, share: float, tuning: BoostingTuning) -> Self:
+        return cls.of(tuning, label_cells(plan.schema), ClassSizes.ask(plan, share))
 
     @classmethod
     def of(cls, tuning: BoostingTuning, label: Categories, sizes: ClassSizes) -> Self:
@@ -128,12 +132,11 @@ class Classes(Outcome):
 
     def residual_size(self, absolute: Answer, schedule: Schedule, norm: int) -> ResidualSize:
         # The mean of |y − p| is 2p(1 − p), twice the variance and the Hessian.
-        seen, most = absolute.values / 2 / self.rows, self.variances
-        trust = 1 / (1 + (absolute.sd / (0.3 * self.rows * most)) ** 2)
-        variances = (trust * seen + (1 - trust) * 0.7 * most).clip(0.02 * most, most)
+        variances = (absolute.values / 2 / self.rows).clip(0.02 * self.variances, self.variances)
         bound = float(np.clip(self.tuning.pair_clip * variances.sum() ** 0.5, 0.5, 1))
-        # Many outputs' residuals are longer in the L1 norm than in the L2.
-        return ResidualSize(variances, variances, bound * (1.6 if norm == 1 < len(seen) else 1))
+        if norm == 1 and len(variances) > 1:
+            bound *= 1.6  # Several residuals are longer in the L1 norm than in the L2.
+        return ResidualSize(variances, variances, bound)
 
     def hessian_terms(
         self, residuals: Sequence[Scalar], part: float, bound: float

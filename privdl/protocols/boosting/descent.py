@@ -45,13 +45,7 @@ class Descent:
         if self._last is not None:
             move, before, part = self._last
             surprise = (1 - part) * before - gradient
-            change = part * before + self._clarity(surprise, noise) * surprise
-            # Powell's damping keeps the Hessian positive definite.
-            expected, found = part * move @ before, move @ change
-            if expected > 0 and found < 0.2 * expected:
-                blend = 0.8 * expected / (expected - found)
-                change = blend * change + (1 - blend) * part * before
-            self.learn(move, change)
+            self.learn(move, part * before + self._clarity(surprise, noise) * surprise)
         move = self._newton(gradient)
         part = 1 / max(float(np.linalg.norm(move)) / self.schedule.tuning.longest_step, 1)
         self._last = part * move, gradient, part

@@ -147,7 +147,7 @@ class PairSearch:
         damping = min(tuning.screen_step / overlap(gains), self._secant(pairs, grids, tables))
         self._last_steps, self._last_damping = dict(zip(pairs, tables, strict=True)), damping
         for i in np.argsort(-gains):
-            if gains[i] > max(0.02 * gains.sum(), tuning.least_gain / rows):
+            if gains[i] > 0.02 * gains.sum():
                 self._add(pairs[i], grids[i], damping * tables[i])
         return _Screened(np.array(z), np.array(later_z), damping * gains.sum())
 
@@ -187,10 +187,7 @@ class PairSearch:
         bound = size.bound * (1 + tuning.hessian_part**norm) ** (1 / norm)
         answer = self._plan.ask(Sum((*residuals, *terms), (OneHot(grid.cells),), bound), share)
         gradients, seen = answer.values.reshape(2, len(residuals), -1)
-        # Shrink the Hessians toward those of independent columns, give or take their own size.
-        expected = outcome.rows * size.hessians[:, None] * grid.mass
-        trust = expected**2 / (expected**2 + (answer.sd / scale) ** 2 + 1e-9)
-        hessians = (expected + trust * (seen / scale - expected)).clip(min=0)
+        hessians = (seen / scale).clip(min=0)
         step, lost = _shrunk(grid, gradients, hessians, size.dispersion, answer.sd)
         step = (step * (outcome.variances / outcome.hessians)[:, None]).clip(-3, 3)
         self._add(pair, grid, step)
@@ -208,7 +205,8 @@ class PairSearch:
             del self._tables[min(sizes, key=sizes.__getitem__)]
 
     def _residuals(self) -> tuple[Scalar, ...]:
-        return self._outcome.residuals(self._shapes.plus(self.effects).scalars())
+        scores = Scores(self._shapes.intercept, {**self._shapes.effects, **self.effects})
+        return self._outcome.residuals(scores.scalars())
 
     def _sd(self, share: float) -> float:
         """Of the noise on one total of clipped residuals."""

@@ -25,7 +25,7 @@ from privdl.protocols.boosting.splits import MOST_GROUPS
 from privdl.protocols.boosting.tuning import MOST_SCORE_BINS, BoostingTuning, Schedule
 from privdl.protocols.model import Hypothesis
 from privdl.protocols.protocol import Protocol
-from privdl.protocols.survey import densities_work, feature_cells
+from privdl.protocols.survey import feature_cells, outlines_work
 from privdl.protocols.targets import classes_of
 from privdl.queries import Bins, Categories, Column, Lookup, Numeric, Plan, Schema
 
@@ -111,7 +111,7 @@ def _work(schema: Schema, tuning: BoostingTuning) -> tuple[Work, int]:
     # The survey and the calibration count the classes in cells.
     counted = max(cells + 1, outputs * (MOST_SCORE_BINS + 1)) * max(classes + 1, 2)
     passes = outputs * (residual + columns + 3) + 5 * columns + 20
-    work = densities_work(schema, tuning.locating) | Work(passes, max(outputs, 3), counted)
+    work = outlines_work(schema) | Work(passes, max(outputs, 3), counted)
     if tuning.most_pairs:
         pairs = tuning.pair_columns * (tuning.pair_columns - 1) // 2
         numbers = outputs * max(pairs * MOST_DEPTH**2, 2 * (MOST_GROUPS + 1) ** 2)

@@ -46,15 +46,12 @@ class Quantity(Outcome):
             if answer.values[0] >= tuning.count_precision * answer.sd:
                 break
         rows, column = max(float(answer.values[0]), 1.0), target_of(plan.schema)
-        schedule = Schedule.of(plan, rows, tuning)
-        low, high = _window(plan, schedule, column, rows)
-        share = schedule.share_for(rows / tuning.moments_precision)
-        share = min(max(share, tuning.moments_share), 0.2)
+        low, high = _window(plan, Schedule.of(plan, rows, tuning), column, rows)
 
         # u² + 2uv + v² = 1, so the count and two moments cost as much as one number.
         u, v = _parts(Column(column), low, high)
         weights = Multiply((u, u)), Multiply((u, v, Constant(2))), Multiply((v, v))
-        answer = plan.ask(Sum(weights, bound=1.0), share)
+        answer = plan.ask(Sum(weights, bound=1.0), tuning.moments_share)
         totals = answer.values.clip(min=max(answer.sd, 1e-9))
         rows = max(float(totals.sum()), 1.0)
         square, mixed, _ = totals / totals.sum()
@@ -132,9 +129,10 @@ class Quantity(Outcome):
 def _window(plan: Plan, schedule: Schedule, column: str, rows: float) -> tuple[float, float]:
     """Where most of a column's rows lie, with a margin that grows as the noise falls."""
     tuning, (least, most) = schedule.tuning, plan.schema.numeric(column).range
-    density = locate(plan, [column], rows, tuning.target_share, tuning.locating)[column]
-    tail = float(np.clip(3.5 * density.sd, 0.002, 0.15))  # Noise has tails of its own.
-    low, high = density.quantiles([tail, 1 - tail])
+    outline = locate(plan, [column], rows, tuning.target_share, tuning.locating)[column]
+    tail = tuning.target_tail * plan.sd(Counts(), tuning.target_share) / rows
+    tail = min(max(tail, 0.002), 0.15)
+    low, high = outline.quantiles([tail, 1 - tail])
     margin = max(0.2 * (high - low) * schedule.signal**0.3, 1e-6 * (most - least))
     return max(least, low - margin), min(most, high + margin)
 

@@ -41,9 +41,6 @@ class Scores:
         """Of each score, were the effects independent."""
         return sum((e.variances for e in self.effects.values()), np.zeros(len(self.intercept)))
 
-    def plus(self, effects: Effects) -> "Scores":
-        return Scores(self.intercept, {**self.effects, **effects})
-
     def stretched(self, offsets: Floats | float, slopes: Floats | float) -> "Scores":
         """Each score as offset + slope · score."""
         effects = {key: replace(e, table=(slopes * e.table.T).T) for key, e in self.effects.items()}

@@ -36,8 +36,9 @@ def smooth(
     a table where most of them say nothing, one must stand further out of the noise to count.
     Also return the chance that every column has the least scale, and so no effect to speak of.
     """
-    columns = [_Column.of(*each, outcome, schedule) for each in zip(centres, found, strict=True)]
-    evidence, tuning = np.array([column.evidence for column in columns]), schedule.tuning
+    tuning = schedule.tuning
+    columns = [_Column.of(*each, outcome, tuning) for each in zip(centres, found, strict=True)]
+    evidence = np.array([column.evidence for column in columns])
     chances, frequencies = scale_chances(evidence, tuning.prior_counts)
     parts = outcome.variances / outcome.variances.sum()
     terms = [columns[i].term(cells[i], chances[i], parts, schedule) for i in range(len(columns))]
@@ -58,17 +59,13 @@ class _Column:
 
     @classmethod
     def of(
-        cls, centres: Floats | None, totals: CellTotals, outcome: Outcome, schedule: Schedule
+        cls, centres: Floats | None, totals: CellTotals, outcome: Outcome, tuning: BoostingTuning
     ) -> "_Column":
-        tuning = schedule.tuning
-        mass, scales = _mass(totals, outcome.rows, tuning), np.array(tuning.scales)[:, None]
+        mass, scales = _mass(totals, outcome.rows), np.array(tuning.scales)[:, None]
         # To first order, an effect f adds weight · f to a cell's excess.
         weights = outcome.rows * np.outer(outcome.variances, mass)
         sd = np.sqrt(weights + totals.noise[:, None]) / weights
-        # Under heavy Laplace noise, one wild draw must not pass for evidence of an effect.
-        wild = schedule.kind == 0 and schedule.signal < 1
-        judged = _tamed(totals.excess, totals.noise[:, None] ** 0.5) if wild else totals.excess
-        seen = np.stack([totals.excess, judged], axis=1) / (weights * sd)[:, None]
+        seen = totals.excess / weights / sd
         if len(mass) > tuning.widest:
             kernel, axes, signal = None, sd, scales / sd[:, None] ** 2
         else:
@@ -77,28 +74,25 @@ class _Column:
             kernel = centring @ kernel @ centring.T
             values, vectors = np.linalg.eigh(kernel / (sd[:, None] * sd[:, :, None]))
             axes, signal = vectors * sd[:, :, None], scales * values[:, None].clip(min=0)
-            seen = seen @ vectors
-        evidence = -(np.log(signal + 1) + seen[:, 1:] ** 2 / (signal + 1)).sum(axis=2) / 2
-        return cls(mass, kernel, axes, seen[:, 0], signal, evidence)
+            seen = (seen[:, None] @ vectors)[:, 0]
+        evidence = -(np.log(signal + 1) + seen[:, None] ** 2 / (signal + 1)).sum(axis=2) / 2
+        return cls(mass, kernel, axes, seen, signal, evidence)
 
     def term(self, cells: Cells, chances: Floats, parts: Floats, schedule: Schedule) -> ShapePrior:
         """The posterior, given the scales' `chances` and each output's part of the variance."""
-        gains, root = self.signal / (self.signal + 1), np.sqrt(self.mass)
-        gain = (chances[:, None] @ gains)[:, 0]
+        gain, root = (chances[:, None] @ (self.signal / (self.signal + 1)))[:, 0], self.mass**0.5
         if self.kernel is None:  # In linear time, which leaves only the guess's size to learn.
             guess = gain * self.seen * self.axes
             guess -= (guess @ self.mass)[:, None]
             _, sizes, vectors = np.linalg.svd(guess * root, full_matrices=False)
             strengths = (sizes**2 / len(guess)).clip(min=1e-12)
             return ShapePrior(cells, self.mass, guess, (vectors / root).T, strengths)
-        means = (gains * self.seen[:, None]) @ self.axes.transpose(0, 2, 1)
-        guess = (chances[:, None] @ means)[:, 0]
+        guess = (self.axes @ (gain * self.seen)[:, :, None])[:, :, 0]
         found, unknown, prior = schedule.moment
         moment = found * (guess.T * parts) @ guess
         moment += prior * self.kernel * min(float(parts @ chances @ schedule.tuning.scales), 1.0)
-        for i, part in enumerate(parts):
-            axes, gaps = self.axes[i], means[i] - guess[i]
-            moment += unknown * part * ((axes * gain[i]) @ axes.T + (gaps.T * chances[i]) @ gaps)
+        for part, axes, output_gain in zip(parts, self.axes, gain, strict=True):
+            moment += unknown * part * (axes * output_gain) @ axes.T
         strengths, vectors = np.linalg.eigh(root[:, None] * moment * root)
         directions = vectors[:, 1:] / root[:, None]
         return ShapePrior(cells, self.mass, guess, directions, strengths[1:].clip(min=1e-12))
@@ -115,19 +109,10 @@ def scale_chances(evidence: Floats, prior_counts: Sequence[float]) -> tuple[Floa
     return chances, frequencies / frequencies.sum()
 
 
-def _tamed(values: Floats, sd: Floats) -> Floats:
-    """Each value as the normal deviate that is as unlikely as it is under Laplace noise of this sd.
-
-    Beyond √2 sds, √2·|z| − 1 stands in for z²/2.
-    """
-    z = abs(values) / (sd + 1e-9)
-    return np.where(z > 2**0.5, np.sign(values) * np.sqrt(abs(8**0.5 * z - 2)) * sd, values)
-
-
-def _mass(totals: CellTotals, rows: float, tuning: BoostingTuning) -> Floats:
+def _mass(totals: CellTotals, rows: float) -> Floats:
     """The fraction of the rows in each cell. None is taken for empty: noise may hide its rows."""
     sd, counts = np.sqrt(totals.rows_noise), totals.rows.copy()
-    floors = np.full(len(counts), min(max(sd, 1) / 2 / rows, tuning.hidden / len(counts)))
+    floors = np.full(len(counts), min(max(sd, 1) / 2 / rows, 0.5 / len(counts)))
     if counts[-1] < 3 * sd:  # Most columns have no missing values, so those must stand out.
         counts[-1], floors[-1] = -rows, floors[-1] / 10
     mass = onto_simplex(counts / rows) + floors

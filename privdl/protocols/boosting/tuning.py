@@ -29,9 +29,9 @@ class BoostingTuning:
         0.3,
         0.44,
     )  # or, for classes, if the base rate's `need` is above this.
-    target_share: float = 0.11  # At most, to locate a numeric target.
-    moments_share: float = 0.035  # At least, for its mean and sd,
-    moments_precision: float = 33.0  # and enough for this many rows for each sd of noise.
+    target_share: float = 0.055  # At most twice this, to locate a numeric target.
+    target_tail: float = 2.5  # Its window leaves out so many sds of noise in rows at each end.
+    moments_share: float = 0.035  # For its mean and sd.
     window: float = 0.66  # The survey clips a numeric target's output here, which is 1.3 sds.
 
     # The base rate's `need` is the share at which its noise adds this fraction to the loss,
@@ -47,12 +47,11 @@ class BoostingTuning:
     no_effects: float = 1.2  # whose prior odds are these.
     miscalibration: tuple[float, float] = (0.21, 0.2)  # The prior sds of the offset and the slope,
     number_miscalibration: tuple[float, float] = (0.053, 0.21)  # and those for a numeric target.
-    base_error: float = 3.5  # A rare class's log-odds err by more than their linearised variance.
     rate_prior: float = 0.7  # Both parameters of a beta prior on each class's rate.
     score_bins: float = 2.6  # Where the noise on a count is as large as n·p·(1 − p).
 
     # The survey. Parts, bins and rounds are those at signal 1.
-    locate_share: ByNoise = (0.084, 0.061)  # At most.
+    locate_share: ByNoise = (0.047, 0.035)  # At most twice this.
     locating: Locating = LOCATING
     survey_part: ByNoise = (0.58, 0.24)
     survey_growth: float = 0.43  # The part goes as this power of 1/signal below 1,
@@ -77,7 +76,6 @@ class BoostingTuning:
     spike: float = 0.0099  # and of each bin's departure from its neighbours.
     scales: tuple[float, ...] = (0.002, 0.06, 0.3, 0.8, 2, 12)  # One of these scales the whole.
     prior_counts: tuple[float, ...] = (0.2, 0.9, 1.1, 1.0, 0.65, 0.07)  # Columns of each scale.
-    hidden: float = 0.37  # The most mass that is spread over cells in case noise hides it.
     # What is left to learn is this mix of the squared posterior mean, the posterior covariance
     # and the prior covariance.
     moment: tuple[float, float, float] = (0.72, 0.77, 0.028)
@@ -92,7 +90,6 @@ class BoostingTuning:
     rare: float = 0.98  # The least that a typical residual is taken to be, as a class gets rare.
     boldest_start: float = 2.5  # The most that the first score's sd may be, at signal 1.
     intercept: float = 0.63  # Its size in a query, beside the strongest direction's.
-    intercept_shift: float = 0.53  # Its prior variance, for each unit of the score's.
     step: ByNoise = (0.81, 0.91)  # It is divided by the columns' overlap,
     step_power: float = 0.47  # to this power.
     start_hessian: float = 0.92  # Along the start, for each unit of that overlap.
@@ -129,7 +126,6 @@ class BoostingTuning:
     pair_scales: tuple[float, ...] = (9.6e-06, 0.0027, 0.021, 0.078)
     pair_counts: tuple[float, ...] = (6, 2, 1, 0.3)  # Prior counts of the pairs of each scale.
     screen_step: float = 1.3  # A screen's step is this over the pairs' overlap, or less.
-    least_gain: float = 1.0  # In total log-likelihood, for a pair to take a screen's step.
     table_above: float = 3.0  # The z-score of later directions that earns a pair a whole table.
     tables: int = 8  # At most.
     table_part: ByNoise = (0.25, 0.1)  # For the first fit of each.

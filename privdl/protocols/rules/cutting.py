@@ -6,13 +6,13 @@ import numpy as np
 
 from privdl.core.expressions import Floats
 from privdl.core.work import Work
-from privdl.protocols.binning import roundest
+from privdl.protocols.binning import LOCATING, roundest
 from privdl.protocols.rules.conditions import Axis
 from privdl.protocols.survey import (
     ClassSizes,
-    densities,
-    densities_work,
     feature_cells,
+    outlines,
+    outlines_work,
     signal,
     tables_work,
 )
@@ -24,7 +24,7 @@ class Cutting:
     """The first steps of `Conjunction` and `DecisionList`, and their constants."""
 
     class_share: float = 0.02  # For counting the classes.
-    locate_share: float = 0.08  # At most, for finding where the rows lie in each numeric range.
+    locate_share: float = 0.045  # At most twice this, to find where the numeric columns' rows lie.
     bins: tuple[int, int] = (4, 32)  # The fewest and the most for a numeric column.
     fineness: float = 0.55  # The number of bins is this times √signal: see `survey.signal`.
 
@@ -39,15 +39,15 @@ class Cutting:
         schema = plan.schema
         count = int(np.clip(self.fineness * signal(plan, rows) ** 0.5, *self.bins))
         edges = {
-            name: _rounded(density.bins(count).edges, *schema.numeric(name).range)
-            for name, density in densities(plan, rows, self.locate_share).items()
+            name: _rounded(outline.partition(count, LOCATING).edges, *schema.numeric(name).range)
+            for name, outline in outlines(plan, rows, self.locate_share).items()
         }
         return [Axis.of(schema, name, edges.get(name, ())) for name in schema.features]
 
     def work(self, schema: Schema, conditions: int) -> Work:
         """Enough to cut the columns, and to count the classes on them under some conditions."""
         cells = sum(feature_cells(schema, self.bins[1]))
-        return densities_work(schema) | tables_work(schema, cells, conditions)
+        return outlines_work(schema) | tables_work(schema, cells, conditions)
 
 
 def _rounded(edges: tuple[float, ...], low: float, high: float) -> list[float]:

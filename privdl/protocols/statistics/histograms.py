@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from privdl.core.answers import deviation
 from privdl.core.expressions import Floats
+from privdl.protocols.binning import Outline, inverse
 from privdl.protocols.statistics.grouping import Groups
-from privdl.protocols.statistics.locating import Outline, inverse
 from privdl.protocols.statistics.results import Ends
 from privdl.queries import Counts, Noise, Plan
 from privdl.queries.margins import reach

@@ -9,10 +9,11 @@ from scipy.special import chdtrc
 
 from privdl.core.answers import deviation
 from privdl.core.expressions import Floats
+from privdl.protocols.binning import Outline
 from privdl.protocols.statistics.events import BinaryOutcome
 from privdl.protocols.statistics.grouping import Groups
 from privdl.protocols.statistics.histograms import EXACT, MAX_NUMBERS, Members
-from privdl.protocols.statistics.locating import Outline, locate
+from privdl.protocols.statistics.locating import locate
 from privdl.queries import Counts, Noise, Plan
 from privdl.queries.margins import reach
 

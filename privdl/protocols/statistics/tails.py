@@ -12,8 +12,8 @@ from scipy.special import ndtr, ndtri
 
 from privdl.core.answers import Noise, deviation
 from privdl.core.expressions import Floats
+from privdl.protocols.binning import CLEAR
 from privdl.protocols.statistics.histograms import Distribution, Members
-from privdl.protocols.statistics.locating import CLEAR
 from privdl.queries.margins import reach
 
 # These three are multiples of the distance out to which rows were seen.
