@@ -81,7 +81,7 @@ def test_pairs_of_nearly_equal_columns_do_not_overshoot():
     rng = np.random.default_rng(1)
     rows = pd.DataFrame({name: ROWS.x + rng.normal(0, 0.1, len(ROWS)) for name in "abcde"})
     rows["w"] = rng.normal(size=len(rows))
-    columns = {name: COLUMNS["x"] for name in rows} | {"y": {"range": [-30, 30]}}
+    columns = dict.fromkeys(rows, COLUMNS["x"]) | {"y": {"range": [-30, 30]}}
     rows["y"] = (ROWS.x + 1) * (rows.w + 1)
     site = SimulatedSite(rows, Schema.of(columns, "y"), Budget(4, 1e-6), seed=0)
     assert BoostingRegressor(epsilon=4, delta=1e-6).fit(site).score(rows, rows.y) > 0.93

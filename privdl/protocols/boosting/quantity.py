@@ -46,12 +46,15 @@ class Quantity(Outcome):
             if answer.values[0] >= tuning.count_precision * answer.sd:
                 break
         rows, column = max(float(answer.values[0]), 1.0), target_of(plan.schema)
-        low, high = _window(plan, Schedule.of(plan, rows, tuning), column, rows)
+        schedule = Schedule.of(plan, rows, tuning)
+        low, high = _window(plan, schedule, column, rows)
+        share = schedule.share_for(rows / tuning.moments_precision)
+        share = min(max(share, tuning.moments_share), 0.2)
 
         # u² + 2uv + v² = 1, so the count and two moments cost as much as one number.
         u, v = _parts(Column(column), low, high)
         weights = Multiply((u, u)), Multiply((u, v, Constant(2))), Multiply((v, v))
-        answer = plan.ask(Sum(weights, bound=1.0), tuning.moments_share)
+        answer = plan.ask(Sum(weights, bound=1.0), share)
         totals = answer.values.clip(min=max(answer.sd, 1e-9))
         rows = max(float(totals.sum()), 1.0)
         square, mixed, _ = totals / totals.sum()

@@ -31,7 +31,8 @@ class BoostingTuning:
     )  # or, for classes, if the base rate's `need` is above this.
     target_share: float = 0.055  # At most twice this, to locate a numeric target.
     target_tail: float = 2.5  # Its window leaves out so many sds of noise in rows at each end.
-    moments_share: float = 0.035  # For its mean and sd.
+    moments_share: float = 0.035  # At least, for its mean and sd,
+    moments_precision: float = 33.0  # and enough for this many rows for each sd of noise.
     window: float = 0.66  # The survey clips a numeric target's output here, which is 1.3 sds.
 
     # The base rate's `need` is the share at which its noise adds this fraction to the loss,
