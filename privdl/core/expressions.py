@@ -253,7 +253,7 @@ class Fill(_Scalar):
     def values(self, rows: Rows) -> Floats:
         # Learners ask for the same filled column in every round.
         if isinstance(self.of, Column):
-            return rows.keep(self.key, lambda: self._filled(rows))
+            return rows.keep_column(self.key, lambda: self._filled(rows))
         return self._filled(rows)
 
     def _filled(self, rows: Rows) -> Floats:

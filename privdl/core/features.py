@@ -122,7 +122,7 @@ class Value(Node):
         return self.quantised(rows, Quantiser())[:, None]
 
     def quantised(self, rows: Rows, quantise: Quantiser) -> Floats:
-        return rows.keep(f"{self.key} {quantise}", lambda: quantise(self.of.values(rows)))
+        return rows.keep_column(f"{self.key} {quantise}", lambda: quantise(self.of.values(rows)))
 
 
 def power(values: Floats, norm: int) -> Floats:

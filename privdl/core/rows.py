@@ -15,6 +15,7 @@ from privdl.core.schema import Schema
 
 PERSON = ""  # The column of hashed person ids. No schema can name it, so no query can read it.
 BLOCK_ROWS = 1 << 15  # A few columns of this length stay in the processor's cache.
+WIDE = 100  # Columns.
 PADDING_ROWS = 1024  # For each row that one person may have.
 
 # Once glibc has freed an array this large, it keeps smaller ones for reuse (see mallopt(3)).
@@ -98,6 +99,10 @@ class Rows:
             for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
                 state = (state ^ state >> shift) * factor
         return (state >> 11) * 2.0**-53
+
+    def keep_column(self, key: str, compute: Callable[[], Floats]) -> Floats:
+        """As `keep`, for a function of one column. A wide table would soon be held three times."""
+        return self.keep(key, compute) if len(self.columns) <= WIDE else compute()
 
     def keep(self, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
         """The read-only result of `compute`, which `key` must identify."""

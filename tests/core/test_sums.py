@@ -148,3 +148,16 @@ def test_memory_does_not_grow_with_the_rows_times_the_partitions(query):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < BLOCK_ROWS * len(WIDE) / 5
+
+
+def test_a_wide_table_is_not_copied_to_remember_its_filled_columns():
+    names = [f"x{i}" for i in range(200)]
+    schema = Schema.of({name: {"range": [0, 1]} for name in names})
+    table = PrivateTable(schema, {name: np.full(4000, 0.5) for name in names})
+    query = Sum(features=tuple(q.Value(q.Fill(q.Column(name), 0)) for name in names))
+    tracemalloc.start()
+    total = table.total(lambda rows: exact_total(query, rows, 1))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert total.tolist() == [2000] * 200
+    assert peak < 200 * 4000 * 8 / 4
