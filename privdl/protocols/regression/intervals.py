@@ -77,12 +77,12 @@ def noisy_intervals(scoring: Scoring) -> Inference:
 
 def _inference(final: "_Step", pilots: list[Round]) -> Inference:
     scoring = final.scoring
-    earlier, lines = [_Step(scoring, pilot) for pilot in reversed(pilots)], []
+    lines = []
     for term, estimate in enumerate((scoring.regressors.to_columns @ final.beta).tolist()):
         se, low, high = final.interval(term)
         if math.isinf(se):
             # A term that ran off until the noise hid it keeps the limit that it last had.
-            intervals = (step.interval(term) for step in earlier)
+            intervals = (_Step(scoring, pilot).interval(term) for pilot in reversed(pilots))
             _, low, high = next((i for i in intervals if i[0] < math.inf), (se, low, high))
             sure = (high == math.inf and 0 < low < estimate) or (
                 low == -math.inf and estimate < high < 0
