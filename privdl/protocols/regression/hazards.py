@@ -84,7 +84,8 @@ class SmoothBaseline(_Cox):
         tuning, share = self.tuning, self.tuning.event_times[plan.norm - 1]
         found = find_marginals(plan, [time], self.died, share)
         histogram, signal = found.histograms[time], found.rows / found.sd
-        self.signal = signal
+        self.baseline_share = tuning.baseline[plan.norm - 1]
+        self.shape_error = tuning.baseline_error[plan.norm - 1] / signal**0.75
         count = _BINS * (2 if signal > _CLEAR else 1)
         edges = histogram.quantiles(np.arange(1, count) / count)
         last = max(times_of_rows.max(), histogram.quantiles(np.ones(1))[0])
@@ -126,37 +127,19 @@ class SmoothBaseline(_Cox):
 
     @property
     def profile_share(self) -> float:
-        return (self.tuning.baseline + self.tuning.drift) * bool(len(self.shape))
+        return self.baseline_share * (1 + self.tuning.drift) * bool(len(self.shape))
 
     @property
     def relative_error(self) -> float:
         """The polynomials leave some noise in the baseline. It matters as the risk sets drift,
         and they drift in proportion to the coefficients and to the rows that have an event."""
-        drift = self.total_weight / self.rows
-        return float(self.tuning.baseline_error * drift / self.signal**0.75)
+        return float(self.shape_error * self.total_weight / self.rows)
 
     def residual_size(self, sizes: Sizes, weight: float) -> float:
         return sizes.residual
 
     def weight_size(self, eta: Floats) -> float:
         return self.tuning.cox_weight * self._residual_size
-
-    def clipped_means(self, eta: Floats, most: Floats) -> Floats:
-        """The cut falls on those who outlive a high risk. All are taken as followed equally long.
-
-        The cumulative hazard at a row's event is exponential, and follow-up ends it at `last`.
-        """
-        rate, risks = min(self.total_weight / self.rows, 0.99), np.exp(eta - eta.max())
-        levels = np.geomspace(1, 1e4, 40) * rate / risks.mean()
-        rates = -np.expm1(-np.outer(levels, risks)).mean(axis=1)
-        last = np.interp(rate, rates, levels) * risks
-        # The mean excess of r = event − min(exponential, last) below −most, and above most.
-        start = np.minimum(1 + most, last)
-        below = np.exp(-start) - np.exp(-last) * (1 + last - start)
-        below += np.exp(-last) * (last - most).clip(min=0)
-        end = (1 - most).clip(0, last)
-        above = np.exp(-end) * (end + most) - most
-        return (below - above) / rate
 
     def sizes(self, plan: Plan, eta: Scalar, share: float) -> Sizes:
         # Where the noise is slight the bound grows, and clips nothing.
@@ -178,7 +161,7 @@ class SmoothBaseline(_Cox):
         )
         stress = tuning.stress ** np.arange(len(self.shape)).clip(max=3)  # The trend matters most.
         bound = tuning.baseline_bound * self._residual_size * np.linalg.norm(stress, plan.norm)
-        part = share * tuning.baseline
+        part = share * self.baseline_share
         bound = self._grown(plan, float(bound), 0.3 * math.sqrt(events), part)
         polynomials = Coordinates(residuals, np.diag(stress), self.where)
         score, _, sd = polynomials.sums(plan, Constant(1), None, bound, part)
@@ -189,7 +172,7 @@ class SmoothBaseline(_Cox):
         expected = expected[: 1 + (len(expected) > 3)]
         # On a long table the first main round measures it well enough, which saves many passes.
         if self.rows < tuning.long or (gain == 1 and share > 0.1):
-            self._measure_drift(plan, u, expected, share * tuning.drift, gain)
+            self._measure_drift(plan, u, expected, part * tuning.drift, gain)
         elif gain == 1:
             self.raw_drift, self.drift_variance = np.zeros((len(expected), size)), 1e100
         drift = np.zeros((len(self.shape), size))

@@ -101,17 +101,10 @@ class _Step:
         self.scoring, self.found, self.lost = scoring, found, found.lost
         values, self.vectors = np.linalg.eigh(found.information)
         tuning, sd = scoring.tuning, found.information_sd
-        # Noise alone spreads k eigenvalues up to sd·√(2k), and none can truly be far above `most`.
-        edges = sd * tuning.noise_edge * np.sqrt(2 * np.arange(1, len(values) + 1))
-        empty = np.logical_or.accumulate((values < edges)[::-1])[::-1]
+        # No eigenvalue can truly be far above `most`.
         most = 2.5 * scoring.likelihood.total_weight / tuning.whitening / len(values)
-        self.values = (
-            (values * ~empty).clip(max=most if most < 3 * sd else None).clip(min=tuning.floor * sd)
-        )
-        clipping = self._clipping_bias() @ self.vectors
-        self.clipping_variance = float(np.mean(clipping**2 / self.values))  # Over the sampling's.
-        corrected = tuning.corrected[scoring.likelihood.family.bounded] * clipping
-        self.step = (found.score @ self.vectors - corrected) / self.values
+        self.values = values.clip(max=most if most < 3 * sd else np.inf).clip(min=tuning.floor * sd)
+        self.step = found.score @ self.vectors / self.values
         self.taken = scoring.capped(self.values, self.step / (1 + (2 * sd / self.values) ** 6))
         # The squared distance to the truth. Where noise makes the step, that is about one unit.
         noise = (found.score_sd / self.values) ** 2
@@ -142,9 +135,6 @@ class _Step:
         sampling = assumed + trust * (max(a @ self.spread @ a, assumed / 2) - assumed)
         noise = found.score_sd**2 * length
         noise += found.score_sd**2 * float(np.sum((a @ self.biases) ** 2))
-        # Stand-ins have independent columns, so the real bias may point another way.
-        bounded = scoring.likelihood.family.bounded
-        noise += tuning.uncorrected[bounded] ** 2 * self.clipping_variance * precision
         noise += found.information_sd**2 * length * self.distance * norm / 4
         noise += a @ self.lost.score_variance @ a + (contrast @ (self.step - self.taken)) ** 2
         noise += (tuning.step_error[norm - 1] * contrast @ self.taken) ** 2
@@ -163,7 +153,6 @@ class _Step:
         distant = math.tanh(abs(estimate) * span / 2)
         bend = _beyond(onward, span * max(distant, doubt))
         near, far = z * se + _beyond(noisy, span * doubt * (1 - distant**2)), z * se + bend
-        near -= min(bend, z * se / 5) * tuning.near_side * (not doubt)  # There it grows.
         far += abs(estimate) * self.stretch if estimate else 0
         below, above = (near, far) if outward > 0 else (far, near)
         if fade := self._level_fade(term):
@@ -187,14 +176,6 @@ class _Step:
             * max(1 - 10 * share, 0)
             * self.scoring.tuning.rare_fade[self.scoring.plan.norm - 1]
         )
-
-    def _clipping_bias(self) -> Floats:
-        """What clipping is expected to add to the score, judged on the stand-ins."""
-        scoring, z = self.scoring, self.scoring.regressors.stand_ins
-        u = z @ self.found.basis.T
-        most = scoring.bound / (np.linalg.norm(u, scoring.plan.norm, axis=1) + 1e-100)
-        means = scoring.likelihood.clipped_means(z @ self.found.beta, most)
-        return means @ u * scoring.total / len(u)
 
     def _least(self, term: int) -> float:
         """The least inverse information that a number's own spread allows. Noise can feign more."""
@@ -224,11 +205,9 @@ class _Step:
         kind = family.link != "log"
         together = axes @ foreseen * tuning.joint_bias[kind]
         level = np.eye(len(basis))[0] * tuning.skew_bias * (not family.bounded)
-        # Such rows also pull on the terms in which they happen to lie.
-        anywhere = tuning.other_bias[kind] * (2 + np.sum((foreseen * longness) ** 2))
-        if family.link == "log":  # Overdispersed counts have long tails in every group.
-            anywhere += tuning.count_bias * min(max(scoring.sizes.dispersion - 1, 0), 1)
-        others = np.eye(len(basis)) * min(anywhere, 1)
+        # Overdispersed counts have long tails in every group.
+        excess = min(max(scoring.sizes.dispersion - 1, 0), 1) * (family.link == "log")
+        others = np.eye(len(basis)) * min(tuning.count_bias * excess, 1)
         return np.column_stack([axes * tuning.tail_bias[kind], together, level, others])
 
     def _span(self, term: int, length: float) -> float:

@@ -123,17 +123,6 @@ class Likelihood:
         least = 1 - self.total_weight / self.rows if self.family.link == "log" else 0.0
         return Sizes(size, max(float(counts @ squares) / self.total_weight, least))
 
-    def clipped_means(self, eta: Floats, most: Floats) -> Floats:
-        """Each row's mean residual once it is cut to ±`most`, over the mean of w. 0 if unknown.
-
-        In a long row, such as a rare level's, the cut falls on the rarer outcome alone.
-        """
-        if not self.family.bounded:
-            return np.zeros(len(eta))
-        p = self.family.at(self.family.mean(ETA), eta + self.mean_offset)
-        means = p * np.minimum(1 - p, most) - (1 - p) * np.minimum(p, most)
-        return means / (np.mean(p * (1 - p)) + 1e-100)
-
     def score_spread(self, plan: Plan, eta: Scalar, u: Coordinates, share: float) -> Floats:
         """Σ r²·u·u′, from an oracle that adds no noise."""
         return u.sums(plan, Constant(0), times(*[self.residual(eta)] * 2), UNBOUNDED, share)[1]

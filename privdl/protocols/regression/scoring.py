@@ -232,9 +232,9 @@ class Scoring:
         # Clipping biases the fit. Noise that is well below the sampling error costs little.
         sd = unit_sd(self.plan, whole)
         slight = self.tuning.slight_noise * sampling / sd
-        growth = min(
-            max(slight / score_bound, 1), self.tuning.most_growth[likelihood.family.bounded]
-        )
+        eager = self.tuning.eager_growth if likelihood.family.link == "log" else 1
+        growth = max(slight / score_bound, min(slight / score_bound, 1) * eager, 1)
+        growth = min(growth, self.tuning.most_growth[likelihood.family.bounded])
         # Clipping the information only widens the intervals, as its noise does.
         slight = (
             self.tuning.information_noise

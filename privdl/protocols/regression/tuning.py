@@ -94,6 +94,7 @@ class Tuning(PredictionTuning):
     information_room: ByNorm = (2.3, 1.8)  # The bound on w·|u|², over a large row's.
     slight_noise: float = 0.37  # Bounds grow until the noise is this part of the sampling error,
     most_growth: ByFamily = (20.0, 3.5)  # or by this factor.
+    eager_growth: float = 1.7  # With a log link, whose residuals are skewed, by this much first.
     information_noise: float = 0.055  # The same for the information, over a low eigenvalue.
     least_room: float = 0.65  # Its bound may also fall, to this part.
     least_gain: float = 0.25  # The weight of a pilot round's information, against the earlier ones.
@@ -106,16 +107,11 @@ class Tuning(PredictionTuning):
     # Allowances for the bias of clipping, over the noise on the score.
     tail_bias: tuple[float, float] = (1.0, 0.78)  # With a log link, and with others.
     joint_bias: tuple[float, float] = (1.0, 0.6)  # Along all the long tails together.
-    other_bias: tuple[float, float] = (0.045, 0.02)  # Along every term.
     unseen_bias: float = 1.5  # The most, as a multiple of those, for a tail that noise may hide.
-    count_bias: float = 0.4  # Along every term, for overdispersed counts.
-    corrected: ByFamily = (0.15, 0.5)  # The part of the stand-ins' clipping bias that is taken off,
-    uncorrected: ByFamily = (0.85, 0.3)  # and the part that is allowed for in any direction.
+    count_bias: float = 0.5  # Along every term, for overdispersed counts.
     rare_fade: ByNorm = (1.5, 0.6)  # Times the rate at which a rare level's information fades.
     skew_bias: float = 1.5  # The bias from clipping a skewed outcome, over the noise.
     step_error: ByNorm = (0.42, 0.1)  # The part of the last step that may be wrong.
-    near_side: float = 0.7  # The part of the far side's gain in width that the near side loses.
-    noise_edge: float = 0.9  # Eigenvalues within this part of the noise's own spread count as 0.
     floor: float = 1.5  # The least eigenvalue, in standard deviations of its noise.
     fieller: float = 1.2  # Times the relative noise on a term's information,
     doubtful: ByNorm = (0.45, 0.32)  # above which it may fade on either side, and
@@ -123,14 +119,14 @@ class Tuning(PredictionTuning):
 
     # Cox's baseline.
     event_times: ByNorm = (0.04, 0.02)  # The share of their histogram.
-    baseline: float = 0.065  # The share of its scores, over that of each round,
-    drift: float = 0.02  # and of their joint information with the coefficients.
+    baseline: ByNorm = (0.12, 0.065)  # The share of its scores, over that of each round,
+    drift: float = 0.3  # and that of their joint information with the coefficients, over this.
     baseline_bound: float = 1.5  # Times the |r| that the bound spares.
     drift_bound: float = 0.8  # The same.
     depletion: float = 0.45  # The expected drift, over that fraction and the covariance with eta.
     stress: float = 0.6  # The weight of each polynomial's score, over that of the one before.
     degrees: float = 0.55  # For each doubling of the events over their noise.
-    baseline_error: float = 0.75  # Left in its shape, times (events over their noise)^0.75.
+    baseline_error: ByNorm = (1.35, 0.8)  # Left in its shape, times (events over noise)^0.75.
     most_degree: int = 4
     cox_least: float = 1.0  # The |r| that the bound spares is this,
     cox_growth: float = 1.1  # plus this times the fraction of rows with an event.

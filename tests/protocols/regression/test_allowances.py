@@ -4,11 +4,7 @@ import pytest
 
 from privdl import Budget, Schema, SimulatedSite
 from privdl.protocols.regression import GLM, Average, ReBoot
-from privdl.protocols.regression.families import Poisson
-from privdl.protocols.regression.hazards import SmoothBaseline
 from privdl.protocols.regression.marginals import Histogram
-from privdl.protocols.regression.tuning import TUNING
-from privdl.queries import Constant
 
 
 @pytest.mark.parametrize(
@@ -19,20 +15,6 @@ def test_a_cell_far_from_the_rows_needs_more_evidence(cell, mass, kept):
     masses[1:4], masses[cell] = (1 - mass) / 3, mass
     found = Histogram(np.arange(33.0), masses, stray=0.01).cleaned(sd=0.01)
     assert (found.masses[cell] > 0) == kept
-
-
-@pytest.mark.parametrize("most", [0.6, 1.4])
-def test_the_mean_of_a_clipped_cox_residual_is_that_of_simulated_rows(most):
-    """The tolerance is over 5 standard errors, and a mean of 0 lies outside it."""
-    eta = np.array([-1.0, 0.0, 2.0])
-    hazards, last = np.random.default_rng(0).exponential(size=(200_000, 3)), 0.5 * np.exp(eta)
-    died = hazards < last
-    means = (died - np.minimum(hazards, last)).clip(-most, most).mean(axis=0)
-    cox = SmoothBaseline(Poisson(1, 1), Constant(1), Constant(1), 1.0, TUNING)
-    cox.events = np.array([died.mean()])
-    found = cox.clipped_means(eta, np.full(3, most)) * died.mean()
-    assert found == pytest.approx(means, abs=0.01)
-    assert np.abs(means).max() > 0.03
 
 
 @pytest.mark.parametrize("protocol", [GLM, Average, ReBoot])
