@@ -27,10 +27,11 @@ class Locating:
     """The constants with which a learner finds its bins."""
 
     useless: float = 14  # With fewer rows than this for each sd of noise, nothing is asked.
-    crowded: float = 0.3  # The part of the rows in one cell that earns a first closer look.
+    crowded: float = 0.45  # The part of the rows in one cell that earns a first closer look.
     zooms: int = 4  # The most closer looks.
     width_power: float = 0.35  # 0 gives bins of equal mass, and 1 bins of equal width.
-    elsewhere: float = 0.1  # The part of the bins that is spread over the whole range.
+    elsewhere: float = 0.2  # The part of the bins that is spread over the whole range,
+    few: float = 0.04  # or about half if just this part of the rows is seen to be spread out.
 
 
 LOCATING = Locating()
@@ -88,8 +89,11 @@ class Outline:
         `origin` has a bin of its own, and so has a cell with most of the rows.
         """
         masses, widths = np.diff(self.below), np.diff(self.points) / np.ptp(self.points)
-        measure = masses ** (1 - tuning.width_power) * widths**tuning.width_power
-        ladder = np.append(0, np.cumsum(measure / measure.sum() + tuning.elsewhere * widths))
+        spread = self.spread_out / max(self.rows, 1)
+        measure = spread ** (1 - tuning.width_power) * widths**tuning.width_power
+        # If few rows are seen outside single values, noise may hide the rest anywhere in the range.
+        even = tuning.elsewhere + (tuning.few / (spread.sum() + 1e-9)) ** 2
+        ladder = np.append(0, np.cumsum(measure / (measure.sum() + 1e-300) + even * widths))
         cuts = np.interp(np.arange(1, count) / count, ladder / ladder[-1], self.points)
         borders = *self.points[:-1][masses > 0.5], *self.points[1:][masses > 0.5]
         alone = self.origin, np.nextafter(self.origin, np.inf)

@@ -36,6 +36,11 @@ def test_a_common_value_gets_a_bin_of_its_own():
     assert fullest(values, located(values, [0, 100], 4)[0].partition(10, LOCATING)) < 0.752
 
 
+def test_a_tail_that_noise_hides_behind_many_zeros_still_gets_bins():
+    values = np.append(np.zeros(19_700), np.random.default_rng(0).uniform(0, 100, 300))
+    assert fullest(values[19_700:], located(values, [0, 100], 0.5)[0].partition(16, LOCATING)) < 0.2
+
+
 def test_nothing_is_spent_where_noise_would_hide_the_rows():
     outline, plan = located(np.ones(50), [0, 10], 0.1)
     assert plan.left == 1 and len(outline.partition(5, LOCATING).edges) == 5

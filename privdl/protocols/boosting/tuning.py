@@ -56,11 +56,11 @@ class BoostingTuning:
     locating: Locating = LOCATING
     survey_part: ByNoise = (0.58, 0.24)
     survey_growth: float = 0.43  # The part goes as this power of 1/signal below 1,
-    survey_fade: ByNoise = (0.26, 0.23)  # and as this one above.
+    survey_fade: ByNoise = (0.2, 0.23)  # and as this one above.
     most_survey: float = 0.75
     # The rounds can learn a number's trend unaided, but not a category's pattern. So the survey's
     # part is less by this fraction if all the columns are numeric.
-    survey_numeric: float = 0.25
+    survey_numeric: float = 0.22
     # A row counts once in the survey, but shares its bound among the outputs in a round. So the
     # odds of the survey's part grow as this power of the number of outputs.
     survey_outputs: ByNoise = (0.5, 0.0)
@@ -110,7 +110,7 @@ class BoostingTuning:
     first_rounds: float = 0.7  # in this part of their number,
     last_part: float = 0.083  # and their least part after it.
     pair_columns: int = 9  # The strongest columns, among which pairs are sought.
-    most_pairs: int = 14
+    most_pairs: int = 10
     rank_weight: float = 0.92  # Of a cell's rank, beside its effect, in grouping a column's cells.
     residual_share: float = 0.005  # To measure the size of the residuals.
     pair_clip: float = 1.0  # In their sds, for classes,
