@@ -42,25 +42,25 @@ class BoostingTuning:
     constant_above: ByNoise = (0.43, 1.2)  # Beyond this need, only the base rate is learned.
 
     # The calibration's share is the sum of the next three.
-    least_calibration: float = 0.021
-    calibration: ByNoise = (3.5, 0.27)  # Times the need, or for Laplace noise its square.
-    checking: ByNoise = (1.7, 1.3)  # Times the need and the chance that no column has an effect,
+    least_calibration: float = 0.03
+    calibration: ByNoise = (3.6, 0.27)  # Times the need, or for Laplace noise its square.
+    checking: ByNoise = (1.6, 1.4)  # Times the need and the chance that no column has an effect,
     no_effects: float = 1.2  # whose prior odds are these.
-    miscalibration: tuple[float, float] = (0.21, 0.2)  # The prior sds of the offset and the slope,
+    miscalibration: tuple[float, float] = (0.2, 0.19)  # The prior sds of the offset and the slope,
     number_miscalibration: tuple[float, float] = (0.053, 0.21)  # and those for a numeric target.
     rate_prior: float = 0.7  # Both parameters of a beta prior on each class's rate.
-    score_bins: float = 2.6  # Where the noise on a count is as large as n·p·(1 − p).
+    score_bins: float = 3.1  # Where the noise on a count is as large as n·p·(1 − p).
 
     # The survey. Parts, bins and rounds are those at signal 1.
-    locate_share: ByNoise = (0.047, 0.035)  # At most twice this.
+    locate_share: ByNoise = (0.05, 0.038)  # At most twice this.
     locating: Locating = LOCATING
-    survey_part: ByNoise = (0.58, 0.24)
-    survey_growth: float = 0.43  # The part goes as this power of 1/signal below 1,
-    survey_fade: ByNoise = (0.2, 0.23)  # and as this one above.
-    most_survey: float = 0.75
+    survey_part: ByNoise = (0.63, 0.23)
+    survey_growth: float = 0.31  # The part goes as this power of 1/signal below 1,
+    survey_fade: ByNoise = (0.21, 0.23)  # and as this one above.
+    most_survey: float = 0.77
     # The rounds can learn a number's trend unaided, but not a category's pattern. So the survey's
     # part is less by this fraction if all the columns are numeric.
-    survey_numeric: float = 0.22
+    survey_numeric: float = 0.2
     # A row counts once in the survey, but shares its bound among the outputs in a round. So the
     # odds of the survey's part grow as this power of the number of outputs.
     survey_outputs: ByNoise = (0.5, 0.0)
@@ -68,11 +68,11 @@ class BoostingTuning:
     widest: int = 200  # which get one direction for each output, and join no pair.
     bins: ByNoise = (15.0, 23.0)
     bins_power: ByNoise = (0.37, 0.29)  # Of the signal, above 1,
-    bins_fade: float = 0.5  # and below.
+    bins_fade: float = 0.44  # and below.
     most_bins: int = 80
 
     # The prior on one column's effect.
-    trend: float = 0.43  # The variance of a numeric column's slope,
+    trend: float = 0.47  # The variance of a numeric column's slope,
     wander: float = 0.15  # of its departure from a line,
     spike: float = 0.0099  # and of each bin's departure from its neighbours.
     scales: tuple[float, ...] = (0.002, 0.06, 0.3, 0.8, 2, 12)  # One of these scales the whole.
@@ -83,22 +83,22 @@ class BoostingTuning:
     moment_power: ByNoise = (0.22, 0.34)  # The prior's part grows as this power of the signal.
 
     # The rounds.
-    rounds: ByNoise = (1.4, 8.1)  # Where the signal and the score's variance are 1.
+    rounds: ByNoise = (1.55, 8.0)  # Where the signal and the score's variance are 1.
     rounds_power: float = 0.16  # Of that variance.
     most_rounds: int = 14
-    clip: ByNoise = (0.9, 0.78)  # A row's bound, in units of a typical residual.
+    clip: ByNoise = (0.93, 0.76)  # A row's bound, in units of a typical residual.
     number_clip: float = 0.57  # A numeric target's typical residual, in sds of the target.
     rare: float = 0.98  # The least that a typical residual is taken to be, as a class gets rare.
     boldest_start: float = 2.5  # The most that the first score's sd may be, at signal 1.
     intercept: float = 0.63  # Its size in a query, beside the strongest direction's.
-    step: ByNoise = (0.81, 0.91)  # It is divided by the columns' overlap,
+    step: ByNoise = (0.88, 0.88)  # It is divided by the columns' overlap,
     step_power: float = 0.47  # to this power.
-    start_hessian: float = 0.92  # Along the start, for each unit of that overlap.
+    start_hessian: float = 1.0  # Along the start, for each unit of that overlap.
     longest_step: float = 1.4  # In log-odds.
     hessian: float = 0.55  # As a part of that of the constant model,
     flatten: float = 0.57  # and how it falls with the variance of the score.
     number_hessian: float = 0.63
-    ridge: ByNoise = (0.68, 0.71)
+    ridge: ByNoise = (0.7, 0.7)
     secant: float = 4.0  # A gradient is clear once its square is so many times its noise's.
     recency: float = 1.6  # Round t has weight t^(recency − 1) in the average, up to signal 1.
     recency_power: float = 0.2  # Then recency grows as this power of the signal.
