@@ -110,10 +110,10 @@ def dealt(tables, sites, epsilon, delta, runs, metric=None):
         yield score(fit_dealt(train, sites, epsilon, delta, run), test, metric)
 
 
-def over_constant(tables, epsilon, delta, runs):
+def over_constant(protocol, tables, epsilon, delta, runs):
     """Each fit's loss, over the mean loss of a constant with the same budget and kind of noise."""
     (train, test), losses = tables, []
-    target, steps = train.schema.target, Boosting().steps(train.schema)
+    target, steps = train.schema.target, protocol.steps(train.schema)
     for run in range(2 * runs):
         site = SimulatedSite(train, train.schema, Budget(epsilon, delta), seed=run)
         plan = PlanRequest.of(site, epsilon, delta, steps=steps).reserve()
@@ -125,8 +125,8 @@ def over_constant(tables, epsilon, delta, runs):
             counts = plan.ask(Counts((Categories(target),)), 1).values[:-1].clip(min=1)
             expected = np.tile(counts / counts.sum(), (test.size, 1))
         losses.append(loss(expected, test))
-    for value in dealt(tables, 1, epsilon, delta, runs, "log_loss"):
-        yield value / np.mean(losses)
+    for run in range(runs):
+        yield score(fit(protocol, [train], epsilon, delta, run), test, "log_loss") / np.mean(losses)
 
 
 def protocols(tables, runs):
@@ -193,7 +193,7 @@ def cases(data, runs):
         tables = load(folder)
         for epsilon, delta in ((e, delta) for e in (0.03, 0.06, 0.1, 0.25) for delta in (0, 1e-6)):
             label = f"{folder.name}, epsilon {epsilon:g}, delta {delta:g}"
-            yield "constant", label, 1.03, over_constant(tables, epsilon, delta, runs)
+            yield "constant", label, 1.03, over_constant(Boosting(), tables, epsilon, delta, runs)
 
 
 def main():

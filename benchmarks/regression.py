@@ -3,6 +3,7 @@
 python benchmarks/regression.py DATA [--runs 50]
 
 diffprivlib sizes its noise for replacing a row, which is worth about a factor of 2.
+With --constant, it shows the loss over that of a constant learned with the same budget and noise.
 """
 
 import argparse
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from boosting import over_constant
 
 from privdl import Budget, Schema, SimulatedSite
 from privdl.compare.scoring import scores, targets
@@ -43,11 +45,24 @@ def mean_loss(protocol, train, test, epsilon, runs, metric="log_loss"):
     return np.mean([loss(protocol.fit(site, epsilon), test, metric) for site in sites])
 
 
+def against_constant(data, runs):
+    cells = [(epsilon, delta) for delta in (0, 1e-6) for epsilon in (0.03, 0.06, 0.1, 0.25)]
+    print("table", *cells)
+    for folder in sorted(path.parent for path in data.glob("*/train.csv.gz")):
+        tables = load(folder)
+        if len(getattr(tables[0].schema[tables[0].schema.target], "categories", ())) <= 2:
+            ratios = (np.mean([*over_constant(GLM(), tables, *cell, runs)]) for cell in cells)
+            print(f"{folder.name:10}", *(f"{ratio:.3f}" for ratio in ratios), flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--runs", type=int, default=50)
+    parser.add_argument("--constant", action="store_true")
     options = parser.parse_args()
+    if options.constant:
+        return against_constant(options.data, options.runs)
     peers = pd.read_csv(Path(__file__).with_name("peers.csv")).query(
         "sites == 1 and metric == 'log_loss'"
     )
