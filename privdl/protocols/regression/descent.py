@@ -109,7 +109,7 @@ def descend(
     score = _BoundedScore(plan, problem, start, share - level_share, peers)
     parts = [(share - level_share) / (count := steps or score.steps)] * count
     curvature = design.moments.ridged(tuning.ridge)  # Over the mean slope.
-    beta, prior, noise, calm = start, problem.prior, 0.0, 0
+    beta, prior, noise, calm, recent = start, problem.prior, 0.0, 0, 0.0
     gradients: list[_Gradient] = []
     while parts:
         total, sd = design.ask(plan, score.query(beta), parts.pop())
@@ -120,7 +120,9 @@ def descend(
         pull, variance = _combine(gradients, curvature, slope, start, tuning.distrust)
         shift, prior, noise = _posterior(problem, curvature, pull, variance, prior, peers)
         size = design.rms(move := start + shift - beta)
-        beta = beta + move / _overreach(problem, beta, size, count)
+        # Secants from noise can flatten the curvature, so moves may grow only gradually.
+        cut = max(_overreach(problem, beta, size, count), size / (2 * recent) if recent else 1)
+        beta, recent = beta + move / cut, max(size / cut, recent / 2)
         small = tuning.settled * family.unit
         small = small if score.costly else min(small, 3 * math.sqrt(noise / peers))
         calm = calm + 1 if size < small else 0

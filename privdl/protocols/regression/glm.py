@@ -163,7 +163,7 @@ class GLM(_WithFormula, Regression):
             return hypothesis(problem, solution.beta, [] if solution.converged else [_UNSETTLED])
         fit = descend(plan, problem, problem.start, plan.left)
         little = problem.design.rms(fit.beta - problem.start) ** 2 < 2 * fit.noise
-        return hypothesis(problem, fit.beta, [_LITTLE] * little)
+        return hypothesis(problem, fit.beta, [_LITTLE] * little, fit.noise)
 
     def _survey(self, plan: Plan, target: Survey) -> Survey:
         schema, tuning = plan.schema, self.tuning

@@ -1,7 +1,7 @@
 """Where each variable of a formula lies, from noisy histograms."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ _MAX_ZOOMS = 3
 _NARROW = 2.5  # Rows that lie within so many cells are counted again in finer ones.
 _OUTSIDE = np.array([0.5, 1.5, 4, 12, 40])  # Edges beyond a window, in its widths.
 _FAR = 4  # From the median, in interquartile ranges.
+_ELSEWHERE = 0.04
 _STAND_INS = 512
 
 
@@ -130,8 +131,10 @@ def find_marginals(
         part = share * min(len(pending) / len(parts), 0.5)
         closer = plan.ask(Counts(tuple(map(_bins, edges, edges.values())), where), part)
         found |= {n: histogram(n, c, closer.sd) for n, c in zip(edges, closer.parts(), strict=True)}
-    # What is still a sliver is one common value, whose own cell says nothing of the spread.
-    found |= {number: coarse[number] for number in pending}
+    # What is still a sliver is one common value. The few other rows could lie anywhere.
+    for number in pending:
+        masses = (1 - _ELSEWHERE) * coarse[number].masses + _ELSEWHERE / _CELLS
+        found[number] = replace(coarse[number], masses=masses, stray=1e-9)
     return Marginals(rows, answer.sd, found, shares, missing)
 
 

@@ -60,7 +60,8 @@ class Problem:
     def prior(self) -> float:
         """The variance of a coefficient, before any answer."""
         size = self.design.tuning.prior[self.family.bounded] * self.family.unit
-        return size**2 * min(1, self.design.tuning.prior_terms / self.design.size)
+        terms, (least, most) = self.design.size, self.design.tuning.prior_terms
+        return size**2 * min(max(terms, least), most) / terms
 
     def etas(self, beta: Floats) -> Floats:
         """Typical values of the predictor, taken as normal, to foresee the size of an answer."""

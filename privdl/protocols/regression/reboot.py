@@ -165,6 +165,8 @@ class ReBoot(FedAvg):
     labels: Literal["soft", "sampled"] = "soft"
 
     def combine(self, fits: LocalFits) -> Floats:
+        if len(fits.betas) == 1:  # Refitting one model gives it back.
+            return fits.average
         design, rng = fits.problem.design, np.random.default_rng(self.seed)
         schema = design.schema
         rows = self._known_rows(schema)

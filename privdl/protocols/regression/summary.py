@@ -8,7 +8,7 @@ from privdl.core.expressions import Floats
 from privdl.errors import InputError
 from privdl.protocols.model import Hypothesis, Model
 from privdl.protocols.regression.problem import Problem
-from privdl.queries import Scalar
+from privdl.queries import Clip, Scalar
 
 RATIOS = {"logistic": "odds_ratio", "poisson": "rate_ratio", "cox": "hazard_ratio"}
 _HEADINGS = {
@@ -28,14 +28,22 @@ _MODELS = {
     "poisson": "Poisson regression",
     "cox": "Cox proportional hazards regression",
 }
+_CAP = 1.0  # Times noise^−¼, in standard deviations of the outcome above its mean.
+_CAPPED = "Predictions are capped at {:.3g}, since the noise leaves larger ones in doubt."
 Line = dict[str, Any]  # Of the table. None stands for infinity, which JSON lacks.
 
 
-def hypothesis(problem: Problem, beta: Floats, notes: Sequence[str] = ()) -> Hypothesis:
-    """A fit without intervals."""
+def hypothesis(
+    problem: Problem, beta: Floats, notes: Sequence[str] = (), noise: float = 0.0
+) -> Hypothesis:
+    """A fit without intervals. `noise` is the variance that noise gave to its predictor."""
     family, design = problem.family, problem.design
     lines = design.coefficients(beta)
     score = family.prediction(design.predictor(beta))
+    if noise and family.link == "log":
+        # Rows far out in a long tail were all but left out, and exp would magnify any error there.
+        most = math.exp(family.baseline) + family.scale * max(_CAP / noise**0.25, 3)
+        score, notes = Clip(score, -700, math.log(most)), [*notes, _CAPPED.format(most)]
     return tabulated(family.name, family.link, score, lines, notes, intercept=design.intercept)
 
 

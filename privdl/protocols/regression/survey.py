@@ -103,27 +103,32 @@ def survey_target(plan: Plan, tuning: PredictionTuning, peers: int = 1) -> Surve
         answer = plan.ask(query, share)
         weight = (answer.sd + 1e-9) ** -2
         totals, precision = totals + weight * answer.values, precision + weight
-        sd = precision**-0.5
-        mean, rows = float(_mean(totals / precision, sd)), totals.sum() / precision
-        rows, variance = at_least_noise(rows, 1.5 * sd), mean * (1 - mean)  # A number's is less.
-        error = (sd / rows) ** 2 * (1 - 2 * variance)  # The variance of the mean.
+        sd, spent = precision**-0.5, whole - plan.left
+        mean = float(_mean(totals / precision, sd))
+        rows = at_least_noise(totals.sum() / precision, 1.5 * sd)
+        variance = mean * (1 - mean)  # Of a class. A number's is at most this.
+        error = (sd / rows) ** 2 * (1 - 2 * variance)  # The variance of the noise on the mean.
         loss = -2 * (mean * math.log(mean) + (1 - mean) * math.log1p(-mean)) if binary else 1
         excess = error / variance / loss / tuning.constant_excess[binary] / peers
-        if excess <= 1 or is_spent(plan):
+        room = tuning.constant_most[binary] * whole - spent
+        if excess <= 1 or is_spent(plan) or (room <= 0 and not binary):
             break
-        spent, most = whole - plan.left, tuning.constant_most[binary] * whole
         growth = min(max(excess ** (plan.norm / 2) - (plan.norm - 1), 0.5), 6)
-        share = min(spent * growth, max(most - spent, spent)) if spent < most else plan.left
+        share = min(spent * growth, max(room, spent), plan.left) if room > 0 else plan.left
     scale = math.sqrt(variance)
-    if not (binary or is_spent(plan)):  # A number often fills a sliver of its range.
-        rough = _closer(
-            plan, [place], mean, error, rows, scale / 2, min(whole - plan.left, plan.left / 2)
-        )
-        mean, error, scale = (float(part[0]) for part in rough)
+
+    def closer(reach: float, share: float) -> list[float]:
+        found = _closer(plan, [place], mean, error, rows, min(reach * scale, 1), share)
+        return [float(part[0]) for part in found]
+
+    # A number often fills a sliver of its range, and a narrow clip then has far less noise.
+    if not (binary or is_spent(plan)):
+        look = (0.5, min(spent, plan.left / 2)) if excess <= 1 else (1, plan.left)
+        mean, error, scale = closer(*look)
+    if not (binary or is_spent(plan)):
         noise = 1.5 * tuning.target_reach * plan.sd(query, plan.left) / rows  # Over the scale.
-        share = plan.left * min(max((noise / tuning.target_noise) ** plan.norm / peers, 0.01), 0.66)
-        fine = _closer(plan, [place], mean, error, rows, min(tuning.target_reach * scale, 1), share)
-        mean, error, scale = (float(part[0]) for part in fine)
+        needed = (noise / tuning.target_noise) ** plan.norm / peers
+        mean, error, scale = closer(tuning.target_reach, plan.left * min(max(needed, 0.01), 0.66))
     spread = Spread(centre=low + (high - low) * mean, scale=(high - low) * scale)
     return Survey(columns={target_of(plan.schema): spread}, rows=rows)
 

@@ -20,10 +20,10 @@ class PredictionTuning:
         0.025,
         0.007,
     )  # The share of the first query for the target's mean.
-    constant_excess: ByFamily = (0.025, 0.01)  # It gets more until noise adds this to its loss,
-    constant_most: tuple[Part, Part] = (0.33, 0.35)  # and everything if it needs more than this.
+    constant_excess: ByFamily = (0.025, 0.013)  # It gets more until noise adds this to its loss,
+    constant_most: tuple[Part, Part] = (0.28, 0.35)  # and everything if it needs more than this.
     target_reach: Size = 3.0  # A number's mean is then measured within so many standard deviations,
-    target_noise: Size = 0.075  # with this noise, in the same unit.
+    target_noise: Size = 0.11  # with this noise, in the same unit.
     survey: tuple[Part, Part] = (0.25, 0.11)  # The features' share, by norm.
     deviation_reach: Size = 0.2  # Of a column's range,
     deviation_noise: Size = 0.005  # or as far as keeps the noise on a mean deviation to this.
@@ -46,7 +46,7 @@ class PredictionTuning:
     longest_move: ByFamily = (0.8, 3.0)  # In family units.
     distrust: Size = 0.9  # The relative error of the curvature, which discounts old gradients.
     prior: ByFamily = (0.1, 0.21)  # A standardised coefficient's size, before any answer.
-    prior_terms: Size = 150  # More terms than this share what so many would have.
+    prior_terms: tuple[Size, Size] = (16, 150)  # Fewer or more terms share what these would have.
 
     # The last query, for the intercept.
     level_noise: Size = 0.012  # It aims at this noise, for a bound of the outcome's spread,
@@ -95,7 +95,7 @@ class Tuning(PredictionTuning):
     slight_noise: float = 0.37  # Bounds grow until the noise is this part of the sampling error,
     most_growth: ByFamily = (20.0, 3.5)  # or by this factor.
     eager_growth: float = 1.7  # With a log link, whose residuals are skewed, by this much first.
-    information_noise: float = 0.055  # The same for the information, over a low eigenvalue.
+    information_noise: float = 0.055  # As `slight_noise`, over a low eigenvalue of the information.
     least_room: float = 0.65  # Its bound may also fall, to this part.
     least_gain: float = 0.25  # The weight of a pilot round's information, against the earlier ones.
     pilot_trust: float = 0.65  # The noise on that average, over the noise on one round.

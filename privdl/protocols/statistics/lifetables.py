@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 from scipy.special import chdtrc
 
 from privdl.core.answers import deviation
@@ -149,7 +148,7 @@ class LifeTable:
         sampling = np.append(0, np.cumsum(chance / (1 - chance) / at_risk)) * repeats
         noise = np.append(0, self._hazard_noise(chance, at_risk))
         raw = np.cumprod(1 - seen)
-        falling = isotonic_regression(raw, weights=1 / (noise[1:] + 1e-30), increasing=False).x
+        falling = _falling(raw, 1 / (noise[1:] + 1e-30))
         falling = np.append(1, falling.clip(0, 1))
 
         times, part = self._times(spans)
@@ -223,6 +222,22 @@ class LifeTable:
         freedom = int(np.linalg.matrix_rank(covariance, rtol=1e-9, hermitian=True))
         statistic = float(excess @ np.linalg.pinv(covariance, rtol=1e-9, hermitian=True) @ excess)
         return statistic, freedom, float(chdtrc(freedom, statistic)) if freedom else 1.0
+
+
+def _falling(values: Floats, weights: Floats) -> Floats:
+    """The nearest sequence that never rises, by pooling adjacent violators.
+
+    SciPy has this, in a module that takes longer to import than the curves take to make.
+    """
+    pools: list[tuple[float, float, int]] = []  # Each one's mean, weight and length.
+    for mean, weight in zip(values.tolist(), weights.tolist(), strict=True):
+        length = 1
+        while pools and pools[-1][0] < mean:
+            other, more, longer = pools.pop()
+            weight, length = weight + more, length + longer
+            mean += (other - mean) * more / weight
+        pools.append((mean, weight, length))
+    return np.array([mean for mean, _, length in pools for _ in range(length)])
 
 
 def _band(
