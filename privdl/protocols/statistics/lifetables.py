@@ -147,7 +147,7 @@ class LifeTable:
         # Greenwood's variance of the cumulative hazard, −log(survival).
         sampling = np.append(0, np.cumsum(chance / (1 - chance) / at_risk)) * repeats
         noise = np.append(0, self._hazard_noise(chance, at_risk))
-        raw = np.cumprod(1 - seen)
+        raw = np.cumprod(1 - seen, dtype=float)
         falling = _falling(raw, 1 / (noise[1:] + 1e-30))
         falling = np.append(1, falling.clip(0, 1))
 
