@@ -120,6 +120,13 @@ def test_a_skewed_target_in_a_wide_range_beats_its_mean_at_a_small_epsilon():
     assert model.score(rows, rows.y) > 0.4
 
 
+def test_a_target_of_zeros_and_a_thin_tail_keeps_its_mean():
+    rng = np.random.default_rng(1)
+    rows = ROWS.assign(y=rng.uniform(0, 100, len(ROWS)) * (rng.random(len(ROWS)) < 0.2))
+    model = fitted(BoostingRegressor(epsilon=0.08), rows, y={"range": [0, 100]})
+    assert model.predict(rows).mean() == pytest.approx(10, abs=3)
+
+
 def test_columns_that_say_nothing_get_small_shapes():
     idle = pd.DataFrame(np.random.default_rng(1).integers(0, 5, (len(ROWS), 60))).add_prefix("z")
     columns = {name: {"categories": [*range(5)]} for name in idle}

@@ -133,6 +133,8 @@ def _window(plan: Plan, schedule: Schedule, column: str, rows: float) -> tuple[f
     """Where most of a column's rows lie, with a margin that grows as the noise falls."""
     tuning, (least, most) = schedule.tuning, plan.schema.numeric(column).range
     outline = locate(plan, [column], rows, tuning.target_share, tuning.locating)[column]
+    if rows - outline.rows >= outline.spread_out.sum():  # Noise hides most of what varies.
+        return least, most
     tail = tuning.target_tail * plan.sd(Counts(), tuning.target_share) / rows
     tail = min(max(tail, 0.002), 0.15)
     low, high = outline.quantiles([tail, 1 - tail])

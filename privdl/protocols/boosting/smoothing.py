@@ -112,7 +112,7 @@ def scale_chances(evidence: Floats, prior_counts: Sequence[float]) -> tuple[Floa
 def _mass(totals: CellTotals, rows: float) -> Floats:
     """The fraction of the rows in each cell. None is taken for empty: noise may hide its rows."""
     sd, counts = np.sqrt(totals.rows_noise), totals.rows.copy()
-    floors = np.full(len(counts), min(max(sd, 1) / 2 / rows, 0.5 / len(counts)))
+    floors = np.full(len(counts), min(max(sd, 1) / 2 / rows, 0.25 / len(counts)))
     if counts[-1] < 3 * sd:  # Most columns have no missing values, so those must stand out.
         counts[-1], floors[-1] = -rows, floors[-1] / 10
     mass = onto_simplex(counts / rows) + floors

@@ -29,10 +29,10 @@ class BoostingTuning:
         0.3,
         0.44,
     )  # or, for classes, if the base rate's `need` is above this.
-    target_share: float = 0.055  # At most twice this, to locate a numeric target.
-    target_tail: float = 2.5  # Its window leaves out so many sds of noise in rows at each end.
+    target_share: float = 0.062  # At most twice this, to locate a numeric target.
+    target_tail: float = 3.0  # Its window leaves out so many sds of noise in rows at each end.
     moments_share: float = 0.035  # At least, for its mean and sd,
-    moments_precision: float = 33.0  # and enough for this many rows for each sd of noise.
+    moments_precision: float = 40  # and enough for this many rows for each sd of noise.
     window: float = 0.66  # The survey clips a numeric target's output here, which is 1.3 sds.
 
     # The base rate's `need` is the share at which its noise adds this fraction to the loss,
@@ -42,20 +42,20 @@ class BoostingTuning:
     constant_above: ByNoise = (0.43, 1.2)  # Beyond this need, only the base rate is learned.
 
     # The calibration's share is the sum of the next three.
-    least_calibration: float = 0.03
+    least_calibration: float = 0.027
     calibration: ByNoise = (3.6, 0.27)  # Times the need, or for Laplace noise its square.
     checking: ByNoise = (1.6, 1.4)  # Times the need and the chance that no column has an effect,
     no_effects: float = 1.2  # whose prior odds are these.
     miscalibration: tuple[float, float] = (0.2, 0.19)  # The prior sds of the offset and the slope,
-    number_miscalibration: tuple[float, float] = (0.053, 0.21)  # and those for a numeric target.
+    number_miscalibration: tuple[float, float] = (0.04, 0.16)  # and those for a numeric target.
     rate_prior: float = 0.7  # Both parameters of a beta prior on each class's rate.
     score_bins: float = 3.1  # Where the noise on a count is as large as n·p·(1 − p).
 
     # The survey. Parts, bins and rounds are those at signal 1.
     locate_share: ByNoise = (0.05, 0.038)  # At most twice this.
     locating: Locating = LOCATING
-    survey_part: ByNoise = (0.63, 0.23)
-    survey_growth: float = 0.31  # The part goes as this power of 1/signal below 1,
+    survey_part: ByNoise = (0.6, 0.25)
+    survey_growth: float = 0.35  # The part goes as this power of 1/signal below 1,
     survey_fade: ByNoise = (0.21, 0.23)  # and as this one above.
     most_survey: float = 0.77
     # The rounds can learn a number's trend unaided, but not a category's pattern. So the survey's
@@ -76,10 +76,10 @@ class BoostingTuning:
     wander: float = 0.15  # of its departure from a line,
     spike: float = 0.0099  # and of each bin's departure from its neighbours.
     scales: tuple[float, ...] = (0.002, 0.06, 0.3, 0.8, 2, 12)  # One of these scales the whole.
-    prior_counts: tuple[float, ...] = (0.2, 0.9, 1.1, 1.0, 0.65, 0.07)  # Columns of each scale.
+    prior_counts: tuple[float, ...] = (0.2, 0.75, 1.1, 1.1, 0.6, 0.07)  # Columns of each scale.
     # What is left to learn is this mix of the squared posterior mean, the posterior covariance
     # and the prior covariance.
-    moment: tuple[float, float, float] = (0.72, 0.77, 0.028)
+    moment: tuple[float, float, float] = (0.6, 0.85, 0.03)
     moment_power: ByNoise = (0.22, 0.34)  # The prior's part grows as this power of the signal.
 
     # The rounds.
@@ -87,11 +87,11 @@ class BoostingTuning:
     rounds_power: float = 0.16  # Of that variance.
     most_rounds: int = 14
     clip: ByNoise = (0.93, 0.76)  # A row's bound, in units of a typical residual.
-    number_clip: float = 0.57  # A numeric target's typical residual, in sds of the target.
+    number_clip: float = 0.68  # A numeric target's typical residual, in sds of the target.
     rare: float = 0.98  # The least that a typical residual is taken to be, as a class gets rare.
     boldest_start: float = 2.5  # The most that the first score's sd may be, at signal 1.
     intercept: float = 0.63  # Its size in a query, beside the strongest direction's.
-    step: ByNoise = (0.88, 0.88)  # It is divided by the columns' overlap,
+    step: ByNoise = (0.95, 0.88)  # It is divided by the columns' overlap,
     step_power: float = 0.47  # to this power.
     start_hessian: float = 1.0  # Along the start, for each unit of that overlap.
     longest_step: float = 1.4  # In log-odds.
