@@ -120,11 +120,13 @@ def test_a_skewed_target_in_a_wide_range_beats_its_mean_at_a_small_epsilon():
     assert model.score(rows, rows.y) > 0.4
 
 
-def test_a_target_of_zeros_and_a_thin_tail_keeps_its_mean():
+@pytest.mark.parametrize(("epsilon", "part"), [(0.08, 0.2), (0.3, 0.05), (20, 0.001)])
+def test_a_target_of_zeros_and_a_thin_tail_keeps_its_mean(epsilon, part):
     rng = np.random.default_rng(1)
-    rows = ROWS.assign(y=rng.uniform(0, 100, len(ROWS)) * (rng.random(len(ROWS)) < 0.2))
-    model = fitted(BoostingRegressor(epsilon=0.08), rows, y={"range": [0, 100]})
-    assert model.predict(rows).mean() == pytest.approx(10, abs=3)
+    rows = ROWS.assign(y=rng.uniform(0, 100, len(ROWS)) * (rng.random(len(ROWS)) < part))
+    model = fitted(BoostingRegressor(epsilon=epsilon), rows, y={"range": [0, 100]})
+    assert abs(model.predict(rows).mean() - rows.y.mean()) < 0.2 * rows.y.std()
+    assert model.predict(rows).mean() > 0.1 * rows.y.mean()
 
 
 def test_columns_that_say_nothing_get_small_shapes():

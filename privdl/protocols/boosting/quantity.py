@@ -133,10 +133,11 @@ def _window(plan: Plan, schedule: Schedule, column: str, rows: float) -> tuple[f
     """Where most of a column's rows lie, with a margin that grows as the noise falls."""
     tuning, (least, most) = schedule.tuning, plan.schema.numeric(column).range
     outline = locate(plan, [column], rows, tuning.target_share, tuning.locating)[column]
-    if rows - outline.rows >= outline.spread_out.sum():  # Noise hides most of what varies.
+    # Many zeros say nothing of where the other values lie, so only those others count here.
+    varied, sd = outline.spread_out.sum(), plan.sd(Counts(), tuning.target_share)
+    if varied <= max(rows - outline.rows, 9 * sd):  # Noise may hide the rest, or have made these.
         return least, most
-    tail = tuning.target_tail * plan.sd(Counts(), tuning.target_share) / rows
-    tail = min(max(tail, 0.002), 0.15)
+    tail = min(max(tuning.target_tail * sd / varied, 0.002), 0.15) * varied / outline.rows
     low, high = outline.quantiles([tail, 1 - tail])
     margin = max(0.2 * (high - low) * schedule.signal**0.3, 1e-6 * (most - least))
     return max(least, low - margin), min(most, high + margin)

@@ -25,12 +25,9 @@ class BoostingTuning:
     # The target.
     count_shares: tuple[float, ...] = (0.018, 0.043, 0.11)  # Each is taken only if need be:
     count_precision: float = 3.6  # if the rows are fewer than so many sds of noise,
-    recount_above: ByNoise = (
-        0.3,
-        0.44,
-    )  # or, for classes, if the base rate's `need` is above this.
+    recount_above: ByNoise = (0.3, 0.44)  # or if the classes' `need` is above this.
     target_share: float = 0.062  # At most twice this, to locate a numeric target.
-    target_tail: float = 3.0  # Its window leaves out so many sds of noise in rows at each end.
+    target_tail: float = 3.0  # The rows left out at each end of its window, in sds of noise.
     moments_share: float = 0.035  # At least, for its mean and sd,
     moments_precision: float = 40  # and enough for this many rows for each sd of noise.
     window: float = 0.66  # The survey clips a numeric target's output here, which is 1.3 sds.
@@ -54,7 +51,7 @@ class BoostingTuning:
     # The survey. Parts, bins and rounds are those at signal 1.
     locate_share: ByNoise = (0.05, 0.038)  # At most twice this.
     locating: Locating = LOCATING
-    survey_part: ByNoise = (0.6, 0.25)
+    survey_part: ByNoise = (0.6, 0.27)
     survey_growth: float = 0.35  # The part goes as this power of 1/signal below 1,
     survey_fade: ByNoise = (0.21, 0.23)  # and as this one above.
     most_survey: float = 0.77
@@ -86,7 +83,7 @@ class BoostingTuning:
     rounds: ByNoise = (1.55, 8.0)  # Where the signal and the score's variance are 1.
     rounds_power: float = 0.16  # Of that variance.
     most_rounds: int = 14
-    clip: ByNoise = (0.93, 0.76)  # A row's bound, in units of a typical residual.
+    clip: ByNoise = (0.93, 0.84)  # A row's bound, in units of a typical residual.
     number_clip: float = 0.68  # A numeric target's typical residual, in sds of the target.
     rare: float = 0.98  # The least that a typical residual is taken to be, as a class gets rare.
     boldest_start: float = 2.5  # The most that the first score's sd may be, at signal 1.
