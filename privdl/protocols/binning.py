@@ -184,7 +184,8 @@ def zoomed(
         edges = [o.edges(np.append(o.equal_parts(16), o.quantiles([0, 1]))) for o in pending]
         seen = _look(plan, pending, edges, fullest[chosen].min() / 60, len(chosen) * spare / 2)
         for i, outline in zip(chosen, seen, strict=True):
-            found[i] = outline
+            if outline.rows > 0.7 * found[i].rows:  # Or else noise has hidden the finer cells.
+                found[i] = outline
         spare -= (before - plan.left) / len(chosen)
         crowded = min(1.5 * crowded, _CROWDED)  # A cell that stays crowded may hold just one value.
     return found

@@ -129,6 +129,14 @@ def test_a_target_of_zeros_and_a_thin_tail_keeps_its_mean(epsilon, part):
     assert model.predict(rows).mean() > 0.1 * rows.y.mean()
 
 
+def test_a_target_whose_spread_the_noise_hides_gets_no_made_up_effects():
+    rows = ROWS[:4000].assign(y=np.random.default_rng(1).lognormal(3, 1.5, 4000))
+    schema = Schema.of(COLUMNS | {"y": {"range": [0, 40_000]}}, "y")
+    for seed in range(6):
+        model = Boosting().fit(SimulatedSite(rows, schema, Budget(1), seed=seed), 0.08)
+        assert np.std(model.predict(rows)) < 0.3 * rows.y.std()
+
+
 def test_columns_that_say_nothing_get_small_shapes():
     idle = pd.DataFrame(np.random.default_rng(1).integers(0, 5, (len(ROWS), 60))).add_prefix("z")
     columns = {name: {"categories": [*range(5)]} for name in idle}

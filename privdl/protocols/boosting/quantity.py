@@ -1,5 +1,6 @@
 """A numeric target, scaled to have a fair coin's variance and slope, and so its constants."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -7,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from privdl.core.expressions import Floats
-from privdl.protocols.binning import locate
+from privdl.protocols.binning import Outline, locate
 from privdl.protocols.boosting.outcomes import CellTotals, Outcome, ResidualSize
 from privdl.protocols.boosting.tuning import BoostingTuning, Schedule
 from privdl.protocols.model import Hypothesis
@@ -36,7 +37,9 @@ class Quantity(Outcome):
     column: str
     centre: float
     spread: float
+    least_spread: float  # A lower confidence bound, which may be 0.
     window: tuple[float, float]  # Where most of the rows lie.
+    median: float | None  # If a histogram has shown it.
 
     @classmethod
     def measure(cls, plan: Plan, tuning: BoostingTuning) -> Self:
@@ -47,36 +50,45 @@ class Quantity(Outcome):
                 break
         rows, column = max(float(answer.values[0]), 1.0), target_of(plan.schema)
         schedule = Schedule.of(plan, rows, tuning)
-        low, high = _window(plan, schedule, column, rows)
-        share = schedule.share_for(rows / tuning.moments_precision)
-        share = min(max(share, tuning.moments_share), 0.2)
+        share = max(schedule.share_for(rows / tuning.target_precision), tuning.target_share)
+        share = min(share, 0.35 * plan.left)  # A closer look may take as much again.
+        outline = locate(plan, [column], rows, share, tuning.locating)[column]
+        low, high, least = _window(outline, rows, plan.sd(Counts(), share), schedule)
+        median = float(outline.quantiles([0.5])[0]) if outline.rows > rows / 3 else None
 
         # u² + 2uv + v² = 1, so the count and two moments cost as much as one number.
         u, v = _parts(Column(column), low, high)
         weights = Multiply((u, u)), Multiply((u, v, Constant(2))), Multiply((v, v))
-        answer = plan.ask(Sum(weights, bound=1.0), share)
-        totals = answer.values.clip(min=max(answer.sd, 1e-9))
-        rows = max(float(totals.sum()), 1.0)
-        square, mixed, _ = totals / totals.sum()
-        mean = square + mixed / 2
-        sd = np.sqrt(max(square - mean**2, answer.sd / rows, 1e-6))
-        centre, spread = low + (high - low) * mean, (high - low) * sd
-        variances = np.array([2 * answer.sd / sd / rows]) ** 2
-        return cls(tuning, rows, np.array([0.5]), variances, column, centre, spread, (low, high))
+        share = max(schedule.share_for(rows / tuning.moments_precision), tuning.moments_share)
+        answer = plan.ask(Sum(weights, bound=1.0), min(share, 0.2))
+        rows = max(float(answer.values.sum()), 2 * answer.sd, 1.0)
+        square, mixed, _ = answer.values / rows
+        mean = float(np.clip(square + mixed / 2, 0, 1))
+        variance, error = square - mean**2, answer.sd / rows * (1 - mean * (1 - mean)) ** 2
+        least = max(least, (high - low) * math.sqrt(max(variance - 2 * error, 0)))
+        spread = max(least, (high - low) * math.sqrt(max(variance, 1e-6)))
+        centre, noise = low + (high - low) * mean, 2 * answer.sd * (high - low) / spread / rows
+        coin = np.array([0.5]), np.array([noise**2])
+        return cls(tuning, rows, *coin, column, centre, spread, least, (low, high), median)
 
     @property
     def units(self) -> tuple[float, float]:
         return self.centre, self.spread / 2
 
     def need(self, schedule: Schedule) -> float:
-        sd = self.spread / (self.window[1] - self.window[0])
+        sd = self.least_spread / (self.window[1] - self.window[0]) + 1e-9
         return schedule.share_for(self.rows * sd * (2 * self.tuning.base_loss) ** 0.5)
 
     def again(self, plan: Plan, share: float) -> Self:
         low, high = self.window
         answer = plan.ask(Sum(_parts(Column(self.column), low, high), bound=1.0), share)
         u, v = answer.values.clip(min=max(answer.sd / 2, 1e-9))
-        return replace(self, centre=low + (high - low) * u / (u + v))
+        mean, error = low + (high - low) * u / (u + v), (high - low) * answer.sd / (u + v)
+        if self.median is not None:
+            # In a wide window, a gap from the median may be mostly noise, and is then shrunk.
+            gap = mean - self.median
+            mean = self.median + gap**3 / (gap**2 + 2.5 * error**2 + 1e-300)
+        return replace(self, centre=mean)
 
     def totals(
         self, plan: Plan, partitions: Sequence[Cells], share: float
@@ -129,18 +141,21 @@ class Quantity(Outcome):
         return _line(Column(self.column), self.centre, 0.5 / self.spread)
 
 
-def _window(plan: Plan, schedule: Schedule, column: str, rows: float) -> tuple[float, float]:
-    """Where most of a column's rows lie, with a margin that grows as the noise falls."""
-    tuning, (least, most) = schedule.tuning, plan.schema.numeric(column).range
-    outline = locate(plan, [column], rows, tuning.target_share, tuning.locating)[column]
+def _window(
+    outline: Outline, rows: float, sd: float, schedule: Schedule
+) -> tuple[float, float, float]:
+    """The ends of where most of the rows lie, and a low guess at their sd.
+
+    The margin grows as `sd`, the noise on the outline's counts, falls.
+    """
     # Many zeros say nothing of where the other values lie, so only those others count here.
-    varied, sd = outline.spread_out.sum(), plan.sd(Counts(), tuning.target_share)
+    varied, (least, most) = outline.spread_out.sum(), outline.range
     if varied <= max(rows - outline.rows, 9 * sd):  # Noise may hide the rest, or have made these.
-        return least, most
-    tail = min(max(tuning.target_tail * sd / varied, 0.002), 0.15) * varied / outline.rows
-    low, high = outline.quantiles([tail, 1 - tail])
+        return least, most, 0.0
+    tail = min(max(schedule.tuning.target_tail * sd / varied, 0.002), 0.15) * varied / outline.rows
+    low, lower, upper, high = outline.quantiles([tail, 0.25, 0.75, 1 - tail])
     margin = max(0.2 * (high - low) * schedule.signal**0.3, 1e-6 * (most - least))
-    return max(least, low - margin), min(most, high + margin)
+    return max(least, low - margin), min(most, high + margin), (upper - lower) / 1.5
 
 
 def _totals(
