@@ -41,6 +41,11 @@ def test_a_tail_that_noise_hides_behind_many_zeros_still_gets_bins():
     assert fullest(values[19_700:], located(values, [0, 100], 0.5)[0].partition(16, LOCATING)) < 0.2
 
 
+def test_a_closer_look_that_noise_blinds_loses_no_rows():
+    values = np.random.default_rng(0).normal(55, 7, 5000)  # Half are in one cell of the first look.
+    assert located(values, [0, 100], 0.17)[0].rows > 0.7 * len(values)
+
+
 def test_nothing_is_spent_where_noise_would_hide_the_rows():
     outline, plan = located(np.ones(50), [0, 10], 0.1)
     assert plan.left == 1 and len(outline.partition(5, LOCATING).edges) == 5

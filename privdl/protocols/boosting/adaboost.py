@@ -16,6 +16,7 @@ from pydantic import Field, field_serializer
 from privdl.core.nodes import MAX_CELLS
 from privdl.core.work import Work
 from privdl.errors import InputError
+from privdl.protocols.boosting.additive import cut
 from privdl.protocols.boosting.calibration import corrections
 from privdl.protocols.boosting.classes import Classes
 from privdl.protocols.boosting.scores import Effect
@@ -30,14 +31,13 @@ from privdl.protocols.boosting.tuning import (
 )
 from privdl.protocols.model import Hypothesis
 from privdl.protocols.protocol import Protocol
-from privdl.protocols.survey import chance, feature_cells, outlines, outlines_work
+from privdl.protocols.survey import chance, feature_cells, outlines_work
 from privdl.protocols.targets import binary_label
 from privdl.queries import (
     Add,
     Answer,
     Apply,
     Bins,
-    Categories,
     Cells,
     Clip,
     Constant,
@@ -156,10 +156,8 @@ class AdaBoost(Protocol):
         constants = replace(tuning.boosting, bins=tuning.bins)
         classes = Classes.ask(plan, tuning.count_share, constants)
         schedule = Schedule.of(plan, classes.rows, constants)
-        located = outlines(plan, classes.rows, schedule.locate_share, constants.locating)
         bins = min(schedule.bins + 1, tuning.most_bins)
-        cells: dict[str, Cells] = {name: Categories(name) for name in schema.features}
-        cells |= {name: each.partition(bins, constants.locating) for name, each in located.items()}
+        cells = dict(zip(schema.features, cut(plan, classes.rows, schedule, bins)[0], strict=True))
         if self.weak_learner is None:
             cells |= _grouped(plan, classes, schedule, cells, tuning)
         affordable = round(tuning.rounds[schedule.kind] * schedule.signal**0.5)

@@ -15,6 +15,17 @@ from privdl.protocols.survey import outlines
 from privdl.queries import Categories, Cells, Constant, Cross, Plan, Sum, Table
 
 
+def cut(
+    plan: Plan, rows: float, schedule: Schedule, bins: int
+) -> tuple[list[Cells], list[Floats | None]]:
+    """Each feature's categories or bins, and a typical value for each bin."""
+    tuning, names = schedule.tuning, plan.schema.features
+    located = outlines(plan, rows, tuning.locate_share[schedule.kind] * plan.left, tuning.locating)
+    found = {name: outline.partition(bins, tuning.locating) for name, outline in located.items()}
+    centres = [located[name].centres(found[name]) if name in found else None for name in names]
+    return [found.get(name) or Categories(name) for name in names], centres
+
+
 def survey(
     plan: Plan, outcome: Outcome, schedule: Schedule, keep: float
 ) -> tuple[Outcome, list[ShapePrior], float]:
@@ -22,18 +33,15 @@ def survey(
 
     It takes a part of what the plan has beyond `keep`.
     """
-    names, tuning = plan.schema.features, schedule.tuning
-    located = outlines(plan, outcome.rows, schedule.locate_share * plan.left, tuning.locating)
-    bins = {name: each.partition(schedule.bins, tuning.locating) for name, each in located.items()}
-    cells: list[Cells] = [bins[name] if name in bins else Categories(name) for name in names]
-    centres = [located[n].centres(bins[n]) if n in bins else None for n in names]
+    tuning, (cells, centres) = schedule.tuning, cut(plan, outcome.rows, schedule, schedule.bins)
+    numeric = sum(each is not None for each in centres) / len(cells)
     # Rounds can only rescale a wide column's guess, so it gets most of its part of the plan here.
     wide = [c for c in cells if c.size(plan.schema) > tuning.widest]
     narrow = [c for c in cells if c.size(plan.schema) <= tuning.widest]
     share, found = (plan.left - keep) / len(cells), dict[Cells, CellTotals]()
     for group, part in (
         (wide, tuning.wide_part),
-        (narrow, schedule.survey_part(len(outcome.means), len(bins) / len(names))),
+        (narrow, schedule.survey_part(len(outcome.means), numeric)),
     ):
         if group:
             outcome, totals = outcome.totals(plan, group, share * part * len(group))

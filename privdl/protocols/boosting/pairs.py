@@ -9,7 +9,6 @@ gain is the fall in the mean loss that a step predicts: ½ · Hessian · step² 
 """
 
 import math
-from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
@@ -28,15 +27,6 @@ Pair = tuple[Splits, Splits]
 MOST_DEPTH = 4
 _LEAST_SHARE = 0.002
 _TABLE_VARIANCES = np.geomspace(0.01, 1, 9)[:, None, None] ** 2  # Equally likely, a priori.
-
-
-@dataclass(frozen=True)
-class _Screened:
-    """What one screen shows of each pair, and its step's gain."""
-
-    z: Floats  # A z-score of the energy in all directions,
-    later_z: Floats  # and in all but the product of the two effects.
-    gain: float
 
 
 class PairSearch:
@@ -65,9 +55,7 @@ class PairSearch:
 
     def run(self, keep: float) -> None:
         """Search, and leave at least the share `keep` of the plan."""
-        picks = self._screen_all(keep)
-        if (room := self._plan.left - keep) > 5 * _LEAST_SHARE:
-            self._fit_tables(picks, room * self._tuning.table_part[self._schedule.kind], keep)
+        self._fit_tables(self._screen_all(keep), keep)
 
     def _candidates(self) -> list[Pair]:
         tuning = self._tuning
@@ -89,20 +77,21 @@ class PairSearch:
         for _ in range(round(tuning.screens[kind])):
             if not pairs or not _LEAST_SHARE < share < plan.left - keep:
                 break
-            found = self._screen([pairs[i] for i in kept], share)
-            z[kept] = z[kept] / 2 + found.z
-            later_z[kept] += found.later_z
-            if found.gain < self._price * share:
+            (new, later), gain = self._screen([pairs[i] for i in kept], share)
+            z[kept] = z[kept] / 2 + new
+            later_z[kept] += later
+            if gain < self._price * share:
                 break
             kept = kept[np.argsort(-z[kept])[: max(int(tuning.screen_keep * len(kept)), 6)]]
         best = np.argsort(-later_z)[: tuning.tables]
         return [pairs[i] for i in best if later_z[i] > tuning.table_above]
 
-    def _fit_tables(self, picks: list[Pair], share: float, keep: float) -> None:
+    def _fit_tables(self, picks: list[Pair], keep: float) -> None:
         """Fit each table once, and again those that noise has cost the most."""
-        wanted = {}
+        room, wanted = self._plan.left - keep, {}
+        share = room * self._tuning.table_part[self._schedule.kind]
         for pair in picks:
-            if self._plan.left - keep < share:
+            if room <= 5 * _LEAST_SHARE or self._plan.left - keep < share:
                 break
             lost = self._fit_table(pair, share)
             # With s in all, noise costs lost · share/s. This s makes that plus price · s least.
@@ -113,7 +102,11 @@ class PairSearch:
             if afforded * more > _LEAST_SHARE:
                 self._fit_table(pair, afforded * more)
 
-    def _screen(self, pairs: list[Pair], share: float) -> _Screened:
+    def _screen(self, pairs: list[Pair], share: float) -> tuple[Floats, float]:
+        """Take one shrunk step. Return two lines of z-scores for the pairs, and the step's gain.
+
+        They are of the energy in all directions, and in all but the product of the two effects.
+        """
         tuning, norm, rows, size = self._tuning, self._plan.norm, self._outcome.rows, self._size
         sampling, hessians = rows * size.variances[:, None], rows * size.hessians[:, None]
         noise = (self._sd(share) * len(pairs) ** (1 / norm)) ** 2 + 1e-9
@@ -149,7 +142,7 @@ class PairSearch:
         for i in np.argsort(-gains):
             if gains[i] > 0.02 * gains.sum():
                 self._add(pairs[i], grids[i], damping * tables[i])
-        return _Screened(np.array(z), np.array(later_z), damping * gains.sum())
+        return np.array([z, later_z]), damping * gains.sum()
 
     def _secant(self, pairs: list[Pair], grids: list[Grid], tables: list[Floats]) -> float:
         """The damping that the last screen should have had, if these steps turn back on its own.

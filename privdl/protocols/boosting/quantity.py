@@ -64,12 +64,13 @@ class Quantity(Outcome):
         rows = max(float(answer.values.sum()), 2 * answer.sd, 1.0)
         square, mixed, _ = answer.values / rows
         mean = float(np.clip(square + mixed / 2, 0, 1))
+        # Noise would inflate the sd of a target in a wide window, and with it every effect.
         variance, error = square - mean**2, answer.sd / rows * (1 - mean * (1 - mean)) ** 2
         least = max(least, (high - low) * math.sqrt(max(variance - 2 * error, 0)))
         spread = max(least, (high - low) * math.sqrt(max(variance, 1e-6)))
         centre, noise = low + (high - low) * mean, 2 * answer.sd * (high - low) / spread / rows
-        coin = np.array([0.5]), np.array([noise**2])
-        return cls(tuning, rows, *coin, column, centre, spread, least, (low, high), median)
+        output = np.array([0.5]), np.array([noise**2])
+        return cls(tuning, rows, *output, column, centre, spread, least, (low, high), median)
 
     @property
     def units(self) -> tuple[float, float]:
@@ -149,13 +150,13 @@ def _window(
     The margin grows as `sd`, the noise on the outline's counts, falls.
     """
     # Many zeros say nothing of where the other values lie, so only those others count here.
-    varied, (least, most) = outline.spread_out.sum(), outline.range
+    varied, (lowest, highest) = outline.spread_out.sum(), outline.range
     if varied <= max(rows - outline.rows, 9 * sd):  # Noise may hide the rest, or have made these.
-        return least, most, 0.0
+        return lowest, highest, 0.0
     tail = min(max(schedule.tuning.target_tail * sd / varied, 0.002), 0.15) * varied / outline.rows
     low, lower, upper, high = outline.quantiles([tail, 0.25, 0.75, 1 - tail])
-    margin = max(0.2 * (high - low) * schedule.signal**0.3, 1e-6 * (most - least))
-    return max(least, low - margin), min(most, high + margin), (upper - lower) / 1.5
+    margin = max(0.2 * (high - low) * schedule.signal**0.3, 1e-6 * (highest - lowest))
+    return max(lowest, low - margin), min(highest, high + margin), (upper - lower) / 1.5
 
 
 def _totals(

@@ -88,9 +88,11 @@ class _Column:
             strengths = (sizes**2 / len(guess)).clip(min=1e-12)
             return ShapePrior(cells, self.mass, guess, (vectors / root).T, strengths)
         guess = (self.axes @ (gain * self.seen)[:, :, None])[:, :, 0]
-        found, unknown, prior = schedule.moment
+        tuning = schedule.tuning
+        found, unknown, prior = tuning.moment
+        prior *= max(schedule.signal, 1) ** tuning.moment_power[schedule.kind]
         moment = found * (guess.T * parts) @ guess
-        moment += prior * self.kernel * min(float(parts @ chances @ schedule.tuning.scales), 1.0)
+        moment += prior * self.kernel * min(float(parts @ chances @ tuning.scales), 1.0)
         for part, axes, output_gain in zip(parts, self.axes, gain, strict=True):
             moment += unknown * part * (axes * output_gain) @ axes.T
         strengths, vectors = np.linalg.eigh(root[:, None] * moment * root)

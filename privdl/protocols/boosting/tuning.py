@@ -76,9 +76,10 @@ class BoostingTuning:
     scales: tuple[float, ...] = (0.002, 0.06, 0.3, 0.8, 2, 12)  # One of these scales the whole.
     prior_counts: tuple[float, ...] = (0.2, 0.75, 1.1, 1.1, 0.6, 0.07)  # Columns of each scale.
     # What is left to learn is this mix of the squared posterior mean, the posterior covariance
-    # and the prior covariance.
+    # and the prior covariance. The last grows as a power of the signal: a clear survey seems to
+    # leave nothing, yet other columns may hide a part of an effect.
     moment: tuple[float, float, float] = (0.6, 0.85, 0.03)
-    moment_power: ByNoise = (0.22, 0.34)  # The prior's part grows as this power of the signal.
+    moment_power: ByNoise = (0.22, 0.34)
 
     # The rounds.
     rounds: ByNoise = (1.55, 8.0)  # Where the signal and the score's variance are 1.
@@ -159,10 +160,6 @@ class Schedule:
         base_rate = tuning.calibration[kind] * need ** (2 - kind)
         return tuning.least_calibration + base_rate + tuning.checking[kind] * no_effects * need
 
-    @property
-    def locate_share(self) -> float:
-        return self.tuning.locate_share[self.kind]
-
     def survey_part(self, outputs: int, numeric: float) -> float:
         """For so many outputs, and with this fraction of the columns numeric."""
         power = self.tuning.survey_fade[self.kind] if self.signal > 1 else self.tuning.survey_growth
@@ -182,12 +179,6 @@ class Schedule:
         strength = self.signal ** (1 / 3) * (explained + 0.1) ** self.tuning.rounds_power
         rounds = round(self.tuning.rounds[self.kind] * strength)
         return min(max(rounds, 1), self.tuning.most_rounds)
-
-    @property
-    def moment(self) -> tuple[float, float, float]:
-        """A clear survey seems to leave nothing, yet other columns may hide a part of an effect."""
-        found, unknown, prior = self.tuning.moment
-        return found, unknown, prior * max(self.signal, 1) ** self.tuning.moment_power[self.kind]
 
     @property
     def recency(self) -> float:
