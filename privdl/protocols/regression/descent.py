@@ -51,8 +51,9 @@ class _BoundedScore:
         noise = 20 * math.sqrt(design.size) * design.sd(plan, typical, share)
         signal = min(max(problem.rows / noise, 0.01), 1e9) if noise else 1e9
         self.signal = signal * math.sqrt(peers)
-        self.reach = min(max(tuning.reach * self.signal**0.25, 1.0), _WIDEST)
-        room = min(tuning.row_bound[family.bounded] * max(self.signal, 1) ** 0.35, _WIDEST)
+        least = 2 if family.link == "log" else 1  # Counts are skewed, so a tight clip biases them.
+        self.reach = min(max(tuning.reach * self.signal**0.25, least), _WIDEST)
+        room = min(tuning.row_bound[family.bounded] * max(self.signal, 1) ** 0.22, _WIDEST)
         # Where noise hardly matters, the plain bound of 1 spares the sites a second predictor.
         self.flat = family.bounded and noise < math.sqrt(problem.rows)
         envelope = family.at(family.envelope(ETA, self.reach), problem.etas(beta)).mean()
@@ -68,7 +69,10 @@ class _BoundedScore:
             allowed = (*(self.bound / edge for edge in edges), self.bound / edges[-1], 0.0)
             self.allowances = Lookup(Bins(design.length(plan.norm), tuple(edges)), allowed)
         most = tuning.most_steps * (4 if noise < math.sqrt(problem.rows) / 5 else 1)
-        steps = round(tuning.steps[plan.norm - 1] * self.signal**0.45)
+        # A rare class has as much noise on its score as a common one, and less information.
+        rarity = min(5 * problem.slope(problem.start), 1) if family.bounded else 1
+        few = min(design.size / 32, 1) ** (1 - plan.norm / 2.5)  # Few terms need few secants.
+        steps = round(tuning.steps[plan.norm - 1] * (self.signal * rarity * few) ** 0.45)
         self.steps = min(max(steps, 2), most // 3 + 1 if wide else most)
 
     def query(self, beta: Floats) -> Sum:
@@ -105,9 +109,11 @@ def descend(
     removes noise, and keeps bias.
     """
     design, family, tuning = problem.design, problem.family, problem.design.tuning
-    level_share = _level_share(plan, problem, share, peers)
+    level_share = tuning.level * share * (design.intercept and not family.bounded)
     score = _BoundedScore(plan, problem, start, share - level_share, peers)
-    parts = [(share - level_share) / (count := steps or score.steps)] * count
+    # Later gradients are nearer the minimum, and so are worth more. Shares go from the end.
+    growth = np.arange(count := steps or score.steps, 0, -1) ** tuning.ramp[plan.norm - 1]
+    parts = ((share - level_share) * growth / growth.sum()).tolist()
     curvature = design.moments.ridged(tuning.ridge)  # Over the mean slope.
     beta, prior, noise, calm, recent = start, problem.prior, 0.0, 0, 0.0
     gradients: list[_Gradient] = []
@@ -126,11 +132,11 @@ def descend(
         small = tuning.settled * family.unit
         small = small if score.costly else min(small, 3 * math.sqrt(noise / peers))
         calm = calm + 1 if size < small else 0
-        if calm == 2 and parts:  # Only noise moves the fit now, and one large share has the least.
-            parts = [math.fsum(parts)]
+        # Only noise moves the fit now, and few large shares have the least of that.
+        if calm == 2 and len(parts) > 1:
+            parts = [math.fsum(parts) * part for part in ([1] if score.costly else [0.7, 0.3])]
     if level_share:
-        reach = tuning.level_reach * max(score.signal, 0.2) ** 0.25
-        beta = beta + design.constant(_level(plan, problem, beta, reach, level_share, peers))
+        beta = beta + design.constant(_level(plan, problem, beta, score.reach, level_share, peers))
     return NoisyFit(beta, noise)
 
 
@@ -181,33 +187,27 @@ def _posterior(
     return shift, prior, variance * float(gains**2 @ problem.design.variances)
 
 
-def _level_share(plan: Plan, problem: Problem, share: float, peers: int) -> float:
-    """What `_level` needs, if the family's score is clipped."""
-    family, tuning = problem.family, problem.design.tuning
-    if family.bounded or not problem.design.intercept:
-        return 0.0
-    sd = plan.sd(Sum((Constant(family.scale),)), share) / math.sqrt(peers)
-    noise = sd / (problem.rows * problem.slope(problem.start) * family.unit)
-    return share * min(max((noise / tuning.level_noise) ** plan.norm, 0.02), tuning.most_level)
-
-
 def _level(
     plan: Plan, problem: Problem, beta: Floats, reach: float, share: float, peers: int
 ) -> float:
-    """Clipping a skewed outcome shifts the intercept. A wider clip, on one number, undoes it."""
-    family, eta = problem.family, problem.design.predictor(beta)
-    bound = float(family.at(family.envelope(ETA, reach), problem.etas(beta)).mean())
+    """Clipping a skewed outcome at `reach` shifts the intercept. This is the step back.
+
+    It weighs three estimates by their precision: no step, the step that makes the mean prediction
+    the surveyed mean, and that from the total of a score which is clipped much farther out.
+    """
+    family, tuning, etas = problem.family, problem.design.tuning, problem.etas(beta)
+    eta, wide = problem.design.predictor(beta), tuning.level_reach * reach
+    bound = float(family.at(family.envelope(ETA, wide), etas).mean())
 
     def weight(eta: Scalar) -> Scalar:
-        return Clip(times(bound, Apply("reciprocal", family.envelope(eta, reach))), 0, 1)
+        return Clip(times(bound, Apply("reciprocal", family.envelope(eta, wide))), 0, 1)
 
-    score = times(family.clipped(problem.outcome, eta, reach), weight(eta))
+    score = times(family.clipped(problem.outcome, eta, wide), weight(eta))
     answer = plan.ask(Sum((score,), bound=bound, where=problem.where), share)
-    slopes = family.at(times(family.slope(ETA), weight(ETA)), problem.etas(beta))
-    slope = problem.rows * float(slopes.mean()) * family.unit + 1e-150
-    kept = 1 / (1 + (answer.sd / slope / problem.design.tuning.correction) ** 2 / peers)
-    # What noise hides is taken from the survey: the mean prediction should be the target's mean.
-    gap = float(family.at(family.score(Constant(family.centre), ETA), problem.etas(beta)).mean())
-    gap /= problem.slope(beta) * family.unit
-    step = float(np.clip(kept * answer.values[0] / slope + (1 - kept) * gap, -0.5, 1))
+    slope = problem.rows * family.at(times(family.slope(ETA), weight(ETA)), etas).mean() + 1e-150
+    gap = family.at(family.score(Constant(family.centre), ETA), etas).mean() / problem.slope(beta)
+    steps = np.array([0, gap, answer.values[0] / slope]) / family.unit
+    noise = answer.sd / slope / family.unit / math.sqrt(peers) + 1e-12
+    errors = np.array([tuning.clipping_bias / reach**2.5, tuning.target_noise, noise])
+    step = float(np.clip(np.average(steps, weights=errors**-2), -0.5, 1))
     return math.log1p(step) if family.link == "log" else step * family.unit

@@ -16,7 +16,7 @@ _MAX_ZOOMS = 3
 _NARROW = 2.5  # Rows that lie within so many cells are counted again in finer ones.
 _OUTSIDE = np.array([0.5, 1.5, 4, 12, 40])  # Edges beyond a window, in its widths.
 _FAR = 4  # From the median, in interquartile ranges.
-_ELSEWHERE = 0.04
+_ELSEWHERE = 0.04  # The part of the rows that is supposed to lie away from one common value.
 _STAND_INS = 512
 
 

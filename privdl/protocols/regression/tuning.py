@@ -29,32 +29,33 @@ class PredictionTuning:
     deviation_noise: Size = 0.005  # or as far as keeps the noise on a mean deviation to this.
     scale_floor: Size = 2.2  # The least scale of a feature, in standard deviations of its noise.
     off_centre: Size = 5.0  # The most that errors in the means may add to the squared length of z.
-    seen: Size = 3.0  # A category gets a term if its count is so many standard deviations,
+    seen: Size = 2.0  # A category gets a term if its count is so many standard deviations,
     few_cells: int = 12  # or if its column has so few, and the noise is not slight.
     count: Part = 0.05  # The share that gives a site its own row count.
 
     # The steps. `signal` is the rows, over 20 times the noise's length on one whole gradient.
     rare: Size = 0.01  # Added to an indicator's variance before it is scaled.
-    steps: ByNorm = (3.8, 11.0)  # Times signal^0.45.
+    steps: ByNorm = (4.6, 11.0)  # Times signal^0.45, and less for a rare class or few terms.
+    ramp: ByNorm = (0.35, 0.05)  # A step's share grows as its number, to this power.
     most_steps: Annotated[int, Field(ge=2, le=50)] = 20  # Four times as many under slight noise.
     wide: int = 128  # With more features than this, a third of those steps are taken.
     long: float = 2e5  # There, or with more rows than this, two small moves end them,
     settled: Size = 0.02  # and this is small, in family units.
-    row_bound: ByFamily = (0.44, 0.22)  # Times signal^0.35, in typical rows.
+    row_bound: ByFamily = (0.4, 0.3)  # Times signal^0.22, in typical rows.
     reach: Size = 1.35  # Times signal^0.25, in the outcome's spread.
     ridge: Size = 0.03  # Added to the guess that columns are independent.
     longest_move: ByFamily = (0.8, 3.0)  # In family units.
-    distrust: Size = 0.9  # The relative error of the curvature, which discounts old gradients.
+    distrust: Size = 0.8  # The relative error of the curvature, which discounts old gradients.
     prior: ByFamily = (0.1, 0.21)  # A standardised coefficient's size, before any answer.
     prior_terms: tuple[Size, Size] = (16, 150)  # Fewer or more terms share what these would have.
 
     # The last query, for the intercept.
-    level_noise: Size = 0.012  # It aims at this noise, for a bound of the outcome's spread,
-    most_level: Part = 0.22  # with at most this share.
-    level_reach: Size = 4.0  # As `reach`.
-    correction: Size = 0.18  # The size of such a last correction, before its answer.
+    level: Part = 0.18  # Its share.
+    level_reach: Size = 2.5  # Times the steps'.
+    clipping_bias: Size = 1.0  # What it is to undo: this over reach^2.5, in family units.
 
     # Combining local fits under noise.
+    correction: Size = 0.3  # The size of CSL's step before its answers, in family units.
     noise_allowance: Size = 3.0  # Times the noise variance that a local fit reports.
     farthest: Size = 1.5  # A noisy fit's distance from the average, in median distances.
     mixed: Size = 0.6  # The part that it keeps of the spread that noise does not explain,

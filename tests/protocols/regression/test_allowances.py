@@ -24,7 +24,7 @@ def test_under_heavy_noise_a_skewed_count_is_predicted_near_its_mean(protocol):
     rows["y"] = rng.poisson(rng.gamma(0.7, 3 / 0.7, 4000))
     schema = Schema.of({x: {"range": [0, 1]} for x in "abcdef"} | {"y": {"range": [0, 80]}}, "y")
     errors = []
-    for seed in range(8):
+    for seed in range(16):
         sites = [
             SimulatedSite(rows[i::2], schema, Budget(0.15), seed=2 * seed + i) for i in range(2)
         ]

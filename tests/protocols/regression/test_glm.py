@@ -215,3 +215,23 @@ def test_the_shortcuts_for_large_tables_find_the_same_fit(change, simulate, colu
     monkeypatch.setattr(GLM, "tuning", replace(GLM.tuning, **change))
     exact = column(GLM().fit(ExactSite(rows, schema), 1))
     assert column(private(rows, schema, 300)) == pytest.approx(exact, abs=0.02)
+
+
+def test_a_long_tailed_column_does_not_blow_up_predicted_counts():
+    rng = np.random.default_rng(0)
+    days = np.where(rng.random(8000) < 0.01, 60, rng.poisson(2, 8000))
+    rows = {"days": days, "y": rng.poisson(np.exp(0.3 * days.clip(max=6) - 1))}
+    schema = Schema.of({"days": {"range": [0, 60]}, "y": {"range": [0, 30]}}, "y")
+    model = private(rows, schema, 0.5, family="poisson")
+    intercept, slope = model.to_frame().coef
+    assert model.predict(rows).max() < 10 < np.exp(intercept + 60 * slope)
+    assert "capped" in str(model)
+
+
+def test_a_number_that_is_nearly_always_0_gets_no_wild_slope(simulate):
+    rows, schema = simulate("linear", 3000, BETA)
+    rows["pool"] = np.where(rows.index < 10, 700, 0)
+    schema = Schema.of(dict(schema.columns) | {"pool": {"range": [0, 800]}}, "y")
+    for seed in range(4):
+        errors = private(rows, schema, 4, 1e-6, seed).predict(rows) - rows.y
+        assert np.mean(errors**2) < 1.1
