@@ -30,8 +30,9 @@ class Locating:
     crowded: float = 0.45  # The part of the rows in one cell that earns a first closer look.
     zooms: int = 4  # The most closer looks.
     width_power: float = 0.35  # 0 gives bins of equal mass, and 1 bins of equal width.
-    elsewhere: float = 0.2  # The part of the bins that is spread over the whole range,
-    few: float = 0.04  # or about half if just this part of the rows is seen to be spread out.
+    elsewhere: float = 0.2  # The weight of bins of equal width, beside 1 for those. It gains 1
+    few: float = 0.04  # if just this part of the rows is seen to be spread out,
+    filled: float = 7  # and this if the rows fill the range.
 
 
 LOCATING = Locating()
@@ -93,6 +94,8 @@ class Outline:
         measure = spread ** (1 - tuning.width_power) * widths**tuning.width_power
         # If few rows are seen outside single values, noise may hide the rest anywhere in the range.
         even = tuning.elsewhere + (tuning.few / (spread.sum() + 1e-9)) ** 2
+        # Where the rows fill much of the range, equal widths cost little and serve the tails.
+        even += tuning.filled * measure.sum() ** (2 / tuning.width_power)
         ladder = np.append(0, np.cumsum(measure / (measure.sum() + 1e-300) + even * widths))
         cuts = np.interp(np.arange(1, count) / count, ladder / ladder[-1], self.points)
         borders = *self.points[:-1][masses > 0.5], *self.points[1:][masses > 0.5]

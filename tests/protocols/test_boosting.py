@@ -65,8 +65,10 @@ def test_wide_ranges_and_copied_columns_cost_little():
 
 def test_a_rare_class_keeps_its_rate():
     rows = ROWS.assign(y=(np.random.default_rng(1).logistic(size=len(ROWS)) < TRUTH - 4.5) * 1)
-    model = fitted(BoostingClassifier(epsilon=0.6, delta=1e-6), rows)
-    assert model.predict_proba(rows)[:, 1].mean() == pytest.approx(rows.y.mean(), rel=0.25)
+    schema = Schema.of(COLUMNS, "y")
+    sites = (SimulatedSite(rows, schema, Budget(1, 1e-6), seed=i) for i in range(6))
+    rates = [Boosting().fit(site, 0.6, 1e-6).predict_proba(rows)[:, 1].mean() for site in sites]
+    assert np.mean(rates) == pytest.approx(rows.y.mean(), rel=0.25)  # One fit's sd is 20%.
 
 
 def test_a_strong_effect_on_a_rare_class_is_never_taken_for_noise():

@@ -25,7 +25,7 @@ class BoostingTuning:
     # The target.
     count_shares: tuple[float, ...] = (0.018, 0.043, 0.11)  # Each is taken only if need be:
     count_precision: float = 3.6  # if the rows are fewer than so many sds of noise,
-    recount_above: ByNoise = (0.3, 0.44)  # or if the classes' `need` is above this.
+    recount_above: ByNoise = (0.18, 0.44)  # or if the classes' `need` is above this.
     target_share: float = 0.062  # At least, to locate a numeric target,
     target_precision: float = 19  # and enough for this many rows for each sd of noise.
     target_tail: float = 3.0  # The rows left out at each end of its window, in sds of noise.
