@@ -216,7 +216,9 @@ def _queries(delta: float, sites: list[Site]) -> Any:
 
 
 def _fit(protocol: Protocol, delta: float, sites: list[Site]) -> Any:
-    model = protocol.fit(sites, FIT_EPSILON, delta, holdout=0.1)
+    # A formula's outcome need not be a column, and then no rows can be held out for it.
+    holdout = 0.0 if getattr(protocol, "formula", None) else 0.1
+    model = protocol.fit(sites, FIT_EPSILON, delta, holdout=holdout)
     return model.hypothesis, model.rounds, model.bits
 
 
