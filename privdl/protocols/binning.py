@@ -153,7 +153,7 @@ class Outline:
 
 
 def locate(
-    plan: Plan, columns: Sequence[str], rows: float, share: float, tuning: Locating = LOCATING
+    plan: Plan, columns: Sequence[str], rows: float, share: float, tuning: Locating
 ) -> dict[str, Outline]:
     """Each column's outline, for at most twice `share` of the plan. `rows` is a noisy count.
 

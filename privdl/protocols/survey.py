@@ -7,7 +7,7 @@ import numpy as np
 
 from privdl.core.expressions import Floats
 from privdl.core.work import Work
-from privdl.protocols.binning import LOCATING, MOST_COUNTED, Locating, Outline, locate
+from privdl.protocols.binning import MOST_COUNTED, Locating, Outline, locate
 from privdl.protocols.targets import classes_of, label_cells
 from privdl.queries import (
     Bins,
@@ -69,9 +69,7 @@ def signal(plan: Plan, rows: float) -> float:
     return rows / max(plan.sd(query, 1), 1e-9)
 
 
-def outlines(
-    plan: Plan, rows: float, share: float, tuning: Locating = LOCATING
-) -> dict[str, Outline]:
+def outlines(plan: Plan, rows: float, share: float, tuning: Locating) -> dict[str, Outline]:
     """Where each numeric feature's rows lie, for at most twice `share` of the plan."""
     numeric = [name for name in plan.schema.features if isinstance(plan.schema[name], Numeric)]
     return locate(plan, numeric, rows, share, tuning)

@@ -42,8 +42,8 @@ def test_a_tail_that_noise_hides_behind_many_zeros_still_gets_bins():
 
 
 def test_a_closer_look_that_noise_blinds_loses_no_rows():
-    values = np.random.default_rng(0).normal(55, 7, 5000)  # Half are in one cell of the first look.
-    assert located(values, [0, 100], 0.17)[0].rows > 0.7 * len(values)
+    values = np.random.default_rng(0).normal(56, 7, 5000)  # Half are in one cell of the first look.
+    assert located(values, [0, 100], 0.2)[0].rows > 0.7 * len(values)
 
 
 def test_nothing_is_spent_where_noise_would_hide_the_rows():

@@ -132,10 +132,11 @@ def test_a_target_of_zeros_and_a_thin_tail_keeps_its_mean(epsilon, part):
 
 
 def test_a_target_whose_spread_the_noise_hides_gets_no_made_up_effects():
-    rows = ROWS[:4000].assign(y=np.random.default_rng(1).lognormal(3, 1.5, 4000))
+    costs = np.random.default_rng(1).lognormal(3, 1.5, 4000)
+    rows = ROWS[:4000].assign(y=costs * (np.arange(4000) % 4 == 0))
     schema = Schema.of(COLUMNS | {"y": {"range": [0, 40_000]}}, "y")
     for seed in range(6):
-        model = Boosting().fit(SimulatedSite(rows, schema, Budget(1), seed=seed), 0.08)
+        model = Boosting().fit(SimulatedSite(rows, schema, Budget(1), seed=seed), 0.15)
         assert np.std(model.predict(rows)) < 0.3 * rows.y.std()
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from privdl.core.expressions import Floats
 from privdl.core.work import Work
-from privdl.protocols.binning import LOCATING, roundest
+from privdl.protocols.binning import Locating, roundest
 from privdl.protocols.rules.conditions import Axis
 from privdl.protocols.survey import (
     ClassSizes,
@@ -18,6 +18,8 @@ from privdl.protocols.survey import (
 )
 from privdl.queries import Plan, Schema
 
+_FOLLOWING = Locating(filled=0)  # Rules have few bins, so those follow the rows in any range.
+
 
 @dataclass(frozen=True)
 class Cutting:
@@ -25,6 +27,7 @@ class Cutting:
 
     class_share: float = 0.02  # For counting the classes.
     locate_share: float = 0.045  # At most twice this, to find where the numeric columns' rows lie.
+    locating: Locating = _FOLLOWING
     bins: tuple[int, int] = (4, 32)  # The fewest and the most for a numeric column.
     fineness: float = 0.55  # The number of bins is this times √signal: see `survey.signal`.
 
@@ -39,8 +42,10 @@ class Cutting:
         schema = plan.schema
         count = int(np.clip(self.fineness * signal(plan, rows) ** 0.5, *self.bins))
         edges = {
-            name: _rounded(outline.partition(count, LOCATING).edges, *schema.numeric(name).range)
-            for name, outline in outlines(plan, rows, self.locate_share).items()
+            name: _rounded(
+                outline.partition(count, self.locating).edges, *schema.numeric(name).range
+            )
+            for name, outline in outlines(plan, rows, self.locate_share, self.locating).items()
         }
         return [Axis.of(schema, name, edges.get(name, ())) for name in schema.features]
 
