@@ -16,10 +16,9 @@ from privdl.protocols.statistics.events import BinaryOutcome
 from privdl.protocols.statistics.grouping import BinsOption, Groups, Names, one_column
 from privdl.protocols.statistics.lifetables import Curve, LifeTable, most_times
 from privdl.protocols.statistics.results import frame_of, p_text
-from privdl.protocols.statistics.summaries import rows_per_person
 from privdl.queries.federation import Sites, federation
 from privdl.queries.filters import Where, condition
-from privdl.queries.guarantee import Guarantee
+from privdl.queries.guarantee import Guarantee, rows_per_person
 from privdl.queries.plan import Epsilon
 from privdl.queries.spending import Job, Spending, delivering, spend
 from privdl.report.page import render
@@ -202,7 +201,8 @@ def survival(
     spending = Spending(epsilon, delta, share, shared, analyst, purpose, resume)
     table, guarantee = spend(sites, job, spending)
 
-    repeats, names = rows_per_person(guarantee), groups.names if groups.labels else ["overall"]
+    repeats = rows_per_person(guarantee.sites)
+    names = groups.names if groups.labels else ["overall"]
     declared = np.array([None not in key for key in groups.keys])
     shown = np.flatnonzero(declared | table.clearly_held).tolist()
     curves = {names[i]: table.curve(i, 0.95, repeats, spec.range[0]) for i in shown}

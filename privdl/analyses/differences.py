@@ -15,11 +15,11 @@ from privdl.protocols.statistics.contrasts import LINKS, GroupContrast, Means, R
 from privdl.protocols.statistics.events import BinaryOutcome, is_filter
 from privdl.protocols.statistics.grouping import BinsOption, Groups, one_column
 from privdl.protocols.statistics.results import frame_of, nearest_date, p_text, rounded
-from privdl.protocols.statistics.summaries import Summarise, rows_per_person
+from privdl.protocols.statistics.summaries import Summarise
 from privdl.queries import Counts
 from privdl.queries.federation import Sites, federation
 from privdl.queries.filters import Where, condition
-from privdl.queries.guarantee import Guarantee
+from privdl.queries.guarantee import Guarantee, rows_per_person
 from privdl.queries.plan import Epsilon
 from privdl.queries.spending import Spending, delivering, spend
 from privdl.results import BaseResult
@@ -175,7 +175,7 @@ def difference(
         job = Summarise([column], divided, moments=True).job(name, schema, kept)
         found, guarantee = spend(sites, job, spending)
         members = np.eye(len(divided.keys), dtype=bool)[places]
-        pair = Means(found.moments[column], members, rows_per_person(guarantee))
+        pair = Means(found.moments[column], members, rows_per_person(guarantee.sites))
     else:
         column = (event := BinaryOutcome.of(column, schema)).name
         query = Counts((divided.crossed(event.cells),), kept)
@@ -183,7 +183,8 @@ def difference(
             sites, query, f"risk of {column}{divided.suffix}", spending
         )
         events, others, _ = answer.values.reshape(-1, 3)[places].T
-        pair = Risks(events, others, answer.noises, rows_per_person(guarantee), "ratio" in measure)
+        repeats = rows_per_person(guarantee.sites)
+        pair = Risks(events, others, answer.noises, repeats, "ratio" in measure)
     compared = divided.names[places[0]], divided.names[places[1]]
     dates = measure == "mean_difference" and isinstance(schema[column], Date)
     contrast = GroupContrast(pair, measure)

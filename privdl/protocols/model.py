@@ -90,6 +90,8 @@ class Model(SavedResult):
         The target, and the columns that the fit could use.
     hypothesis : Hypothesis
         What predicts.
+    cohort : str
+        The fit's `where`, in words.
     guarantee : Guarantee
         What each site was charged, with its receipt.
     rounds, bits : int
@@ -113,6 +115,7 @@ class Model(SavedResult):
     table: Schema
     hypothesis: Hypothesis
     holdout: float = Field(default=0.0, ge=0, lt=1)  # The fraction of rows that the fit left alone.
+    cohort: str = ""
     guarantee: Guarantee
     rounds: int
     bits: int
@@ -190,7 +193,8 @@ class Model(SavedResult):
         return self.hypothesis.expected(self.table, parsed.columns, parsed.size)
 
     def __str__(self) -> str:
-        heading = f"{self.protocol} model of {self.table.target}: {self.guarantee}"
+        cohort = f", where {self.cohort}" if self.cohort else ""
+        heading = f"{self.protocol} model of {self.table.target}{cohort}: {self.guarantee}"
         return f"{heading}\n{self.hypothesis.text}".strip()
 
 

@@ -1,5 +1,6 @@
 """What a learner provides, and how one is run on sites."""
 
+import json
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
@@ -18,6 +19,7 @@ from privdl.queries.federation import Federation, Sites, federation
 from privdl.queries.filters import Where, condition
 from privdl.queries.plan import Epsilon, PlanRequest, Progress
 from privdl.queries.spending import Job, Spending, delivering, request_for, spend
+from privdl.queries.wording import condition_in_words
 
 Columns = str | Iterable[str] | None
 
@@ -176,6 +178,9 @@ class Protocol(Strict):
             table=table,
             hypothesis=hypothesis,
             holdout=holdout,
+            cohort=condition_in_words(json.loads(job.where.json), sites.schema)
+            if job.where
+            else "",
             guarantee=guarantee,
             rounds=meters[0].rounds,
             bits=meters[0].bits,

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from privdl.core.expressions import Add, All, Bins, Scalar
+from privdl.core.nodes import MAX_DEPTH, Node
 from privdl.core.schema import Schema
 from privdl.errors import InputError
 from privdl.queries.filters import event_among
@@ -21,6 +22,7 @@ from privdl.queries.variables import TRUTH, Reader
 MAX_LENGTH = 5_000
 _MAX_PRODUCTS = 5_000  # That one operator may form.
 _MAX_ORDER = 7  # Variables in one interaction.
+_MAX_DEPTH = MAX_DEPTH // 2  # Of a variable. A fit needs the rest for its own queries.
 _QUOTED = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'""")
 
 
@@ -122,7 +124,7 @@ def _read(reader: Reader, left: str, right: str, intercept: bool) -> Formula:
     outcome: Variable
     match tree := reader.tree(left):
         case ast.Call(ast.Name("Surv"), [duration, event], []):
-            time, outcome = reader.number(duration), _event(reader.variable(event))
+            time, outcome = reader.number(duration), _event(reader, event)
         case ast.Call(ast.Name("Surv")):
             raise InputError("Write Surv(time, event). Late entry and intervals are not supported.")
         case ast.BinOp():
@@ -154,6 +156,8 @@ def _read(reader: Reader, left: str, right: str, intercept: bool) -> Formula:
         tuple(dict.fromkeys(reader.notes)),
         response=reader.text(tree),
     )
+    if _depth(formula.complete) > _MAX_DEPTH:
+        raise InputError("The formula is nested too deeply.")
     read = set(schema.sources(columns_of(*formula.covariates)))
     for variable in [outcome, time] if time else [outcome]:
         # A change from baseline may be adjusted for the baseline, but not for all that it reads.
@@ -162,8 +166,13 @@ def _read(reader: Reader, left: str, right: str, intercept: bool) -> Formula:
     return formula
 
 
-def _event(variable: Variable) -> Factor:
+def _depth(node: Node) -> int:
+    return 1 + max(map(_depth, node.children()), default=0)
+
+
+def _event(reader: Reader, tree: ast.expr) -> Factor:
     """A factor whose reference is the censored rows."""
+    variable = reader.variable(tree)
     if isinstance(variable, Number) and (variable.low, variable.high) == (0, 1):
         return Factor(variable.name, Bins(variable.value, (0.5,)), ("0", "1"))
     if isinstance(variable, Number) or len(variable.levels) != 2:
@@ -171,6 +180,9 @@ def _event(variable: Variable) -> Factor:
             f"An event has two values. Say which of {variable.name} count, as in "
             f"Surv(time, {variable.name} == 2)."
         )
+    match tree:
+        case ast.Call(ast.Name("C" | "factor"), given, named) if len(given) + len(named) > 1:
+            return variable  # The formula names its reference.
     return replace(variable, reference=1 - event_among(variable.name, variable.levels))
 
 
@@ -192,6 +204,7 @@ def _products(reader: Reader, text: str, others: list[str]) -> list[list[str]]:
     for operators in parser.operator_resolver.operator_table.values():
         for operator in operators:
             _limit(operator)
+            _refuse_idle_subtraction(operator, reader)
     try:
         # The parser subtracts by spelling, and would pass over `- name` if that were misspelt.
         names = [token.token for token in parser.get_tokens(text) if token.kind.value == "name"]
@@ -223,4 +236,19 @@ def _limit(operator: Any) -> None:
         return expand(a, b, context=context)
 
     if operator.symbol in ("*", ":", "**"):
+        operator.to_terms = to_terms
+
+
+def _refuse_idle_subtraction(operator: Any, reader: Reader) -> None:
+    """The parser subtracts by spelling, so `log(age) - log(Age)` would keep the term."""
+    subtract = operator.to_terms
+
+    def to_terms(kept: Any, dropped: Any, context: Any = None) -> Any:
+        for term in dropped:
+            if term not in kept and any("(" in factor.expr for factor in term.factors):
+                name = ":".join(reader.text(reader.tree(factor.expr)) for factor in term.factors)
+                raise InputError(f"The formula takes out {name!r:.80}, but has no such term.")
+        return subtract(kept, dropped, context=context)
+
+    if operator.symbol == "-" and operator.arity == 2:
         operator.to_terms = to_terms

@@ -1,10 +1,10 @@
 """What a result cost, as every statistic and model records it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from privdl.core.budget import Charge, NoiseKind
-from privdl.core.oracle import Oracle, Request
+from privdl.core.oracle import Grant, Oracle, Request
 from privdl.core.schema import Strict
 from privdl.errors import PrivdlError, warn
 from privdl.queries.plan import Plan, at_each
@@ -96,6 +96,15 @@ class Guarantee(Strict):
 
     def __repr__(self) -> str:
         return f"<Guarantee: {self}>"
+
+
+def rows_per_person(sites: Iterable[Grant | SiteGuarantee]) -> int:
+    """The most that any site uses.
+
+    A person's rows are not independent draws. By Cauchy–Schwarz, the variance of a total over them
+    is at most this many times that over independent rows.
+    """
+    return max(site.privacy.get("max_rows", 1) for site in sites)
 
 
 def _receipt(site: Oracle) -> str:

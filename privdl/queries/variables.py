@@ -198,6 +198,8 @@ class Reader:
                     return self._log(name, argument)
                 if name in ("I", "abs", "exp", "sqrt"):
                     inner = self._value(argument)
+                    if name == "sqrt" and inner.interval(self.schema)[0] < 0:
+                        self._note_undefined(name, argument)
                     return inner if name == "I" else Apply(name, inner)
         raise self.unknown(tree)
 
@@ -218,15 +220,16 @@ class Reader:
         if not 0 < high < math.inf:
             raise InputError(f"{name} needs positive numbers, and {self.text(argument)} has none.")
         if low <= 0:
-            self.notes.append(
-                f"Rows where {name}({self.text(argument)}) is undefined are left out."
-            )
+            self._note_undefined(name, argument)
             positive = Lookup(Bins(inner, (1e-300,)), (None, 1.0, None))
             inner = Multiply((Clip(inner, high * _LOG_SPAN, high), positive))
         log = Apply("log", inner)
         return (
             log if _BASES[name] == math.e else Multiply((log, Constant(1 / math.log(_BASES[name]))))
         )
+
+    def _note_undefined(self, name: str, argument: ast.expr) -> None:
+        self.notes.append(f"Rows where {name}({self.text(argument)}) is undefined are left out.")
 
     def _power(self, base: Scalar, exponent: Any) -> Scalar:
         if isinstance(exponent, list) or exponent not in (-1, 0.5, 1, 2, 3, 4):
@@ -269,9 +272,14 @@ class Reader:
         return float(value)
 
 
+def _plus(total: Scalar, more: Scalar) -> Add:
+    """One flat sum, so that a questionnaire's many items do not nest."""
+    return Add((*total.terms, more) if isinstance(total, Add) else (total, more))
+
+
 _ARITHMETIC: dict[type, Callable[[Scalar, Scalar], Scalar]] = {
-    ast.Add: lambda a, b: Add((a, b)),
-    ast.Sub: lambda a, b: Add((a, Apply("negative", b))),
+    ast.Add: _plus,
+    ast.Sub: lambda a, b: _plus(a, Apply("negative", b)),
     ast.Mult: lambda a, b: Multiply((a, b)),
     ast.Div: lambda a, b: Multiply((a, Apply("reciprocal", b))),
 }

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
-from privdl import Budget, ExactSite, InputError, LinearRegression, Schema, Site
+from privdl import Budget, CoxRegression, ExactSite, InputError, LinearRegression, Schema, Site
 from privdl.queries.formulas import parse_formula
 
 SCHEMA = Schema.of(
@@ -54,6 +54,8 @@ def summary(formula, rows):
         ("log(x) ~ y + offset(2 * y) + offset(stage)", "I(np.log(x) - 2 * y - stage) ~ y"),
         ("I(y - x) ~ x", "I(y - x) ~ x"),
         ("y ~ . - lambda - `dose (mg)`", "y ~ x + g + C(stage)"),
+        ("y ~ g * log(x) - log( x ):g", "y ~ g + np.log(x)"),
+        ("y ~ I(" + " + ".join(["x - stage"] * 30) + ")", "y ~ I(30 * (x - stage))"),
         ("y ~ 1", "y ~ 1"),
     ],
 )
@@ -94,6 +96,9 @@ def test_terms_are_named_for_their_levels(rows):
         ("y ~ x:offset(stage)", "Cannot read"),
         ("y ~ site", "two sites"),
         ("y ~ 0", "no term"),
+        ("y ~ g + log(x) - log(X)", "no such term"),
+        ("y ~ x - offset(stage)", "no such term"),
+        ("y ~ " + "abs(" * 30 + "x" + ")" * 30, "nested"),
         ("y ~ x # + g", "stray"),
         ("y ~ (x + g + stage)^99", "too many"),
         ("y ~ " + "I(" * 900 + "x" + ")" * 900, "nested|Cannot read"),
@@ -140,6 +145,23 @@ def test_the_event_is_the_same_in_either_order_of_the_categories(event, other, o
     schema = Schema.of({"t": {"range": [0, 9]}, "x": {"range": [0, 9]}, "status": status})
     outcome = parse_formula("Surv(t, status) ~ x", schema).outcome
     assert outcome.levels[outcome.reference] == str(other)
+
+
+def test_a_named_reference_says_which_rows_are_censored():
+    outcome = parse_formula("Surv(x, C(stage, ref=2)) ~ g", SCHEMA).outcome
+    assert outcome.levels[outcome.reference] == "2"
+
+
+@pytest.mark.parametrize(
+    ("kind", "form"),
+    [(LinearRegression, "y ~ g * {}"), (CoxRegression, "Surv(x, big) ~ g * {0} + offset({0})")],
+)
+def test_the_deepest_formula_that_is_taken_can_be_fitted(kind, form, rows):
+    site, inner = Site(rows, SCHEMA, Budget(1000, 1e-6)), "stage"
+    with pytest.raises(InputError, match="nested"):
+        while parse_formula(form.format(f"abs({inner})"), SCHEMA):
+            inner = f"abs({inner})"
+    assert len(kind(formula=form.format(inner), epsilon=1000, delta=1e-6).fit(site).summary()) > 4
 
 
 def test_a_status_coded_1_and_2_must_name_its_event():

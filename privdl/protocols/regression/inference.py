@@ -20,10 +20,12 @@ from privdl.protocols.regression.survey import is_exact
 from privdl.protocols.regression.tuning import Tuning
 from privdl.queries import Add, Bins, Fill, Lookup, Plan, Scalar, Sum
 from privdl.queries.formulas import Formula
+from privdl.queries.guarantee import rows_per_person
 from privdl.queries.terms import Factor, Number, Term, Variable
 
 MAX_TERMS = 120  # With a term for each missing value there may be twice as many.
 _COVERED = "95% intervals cover sampling error (robust, HC0) and any privacy noise."
+_REPEATED = "A person may have {} rows, so the sampling variance is taken that many times."
 _OPEN = (
     "An interval has no bound where the rows or the noise leave its term open: a level may be "
     "rare, terms may repeat one another, or the classes may be separated."
@@ -76,13 +78,15 @@ def fit_formula(
     for line in lines:
         if intervals and line["low"] is None and line["high"] is None:
             line["note"] = "not determined" if exact else "hidden by noise"
+    repeats = rows_per_person(grant for _, grant in plan.members)
+    covered = [_COVERED, *[_REPEATED.format(repeats)] * (repeats > 1)]
     factors = [v for v in formula.covariates if isinstance(v, Factor)]
     return tabulated(
         "cox" if formula.time else family.name,
         family.link,
         score,
         lines,
-        [*formula.notes, *[_COVERED] * intervals, *[_OPEN] * unbounded],
+        [*formula.notes, *covered * intervals, *[_OPEN] * unbounded],
         formula=formula.text,
         outcome=formula.outcome.name
         if isinstance(formula.outcome, Number)

@@ -17,6 +17,7 @@ from privdl.protocols.regression.families import times
 from privdl.protocols.regression.likelihoods import unit_sd
 from privdl.protocols.regression.scoring import Round, Scoring
 from privdl.queries import Constant, Sum
+from privdl.queries.guarantee import rows_per_person
 
 _Z = NormalDist().inv_cdf(0.975)
 _Z_LAPLACE = math.log(20) / math.sqrt(2)
@@ -133,6 +134,7 @@ class _Step:
         assumed = scoring.sizes.dispersion * precision
         trust = 1 / (1 + (self.spread_sd * length / (tuning.model_error * assumed)) ** 2)
         sampling = assumed + trust * (max(a @ self.spread @ a, assumed / 2) - assumed)
+        sampling *= rows_per_person(grant for _, grant in scoring.plan.members)
         noise = found.score_sd**2 * length
         noise += found.score_sd**2 * float(np.sum((a @ self.biases) ** 2))
         noise += found.information_sd**2 * length * self.distance * norm / 4

@@ -9,6 +9,7 @@ from privdl.errors import InputError
 from privdl.protocols.model import Hypothesis, Model
 from privdl.protocols.regression.problem import Problem
 from privdl.queries import Clip, Scalar
+from privdl.queries.guarantee import rows_per_person
 
 RATIOS = {"logistic": "odds_ratio", "poisson": "rate_ratio", "cox": "hazard_ratio"}
 _HEADINGS = {
@@ -72,16 +73,21 @@ def methods(model: Model) -> str:
     what = f"({formula}, on complete cases)" if formula else f"of {model.table.target}"
     count = len(guarantee.sites)
     text = f"We fitted a {name} {what} to the rows of {count} site{'s' * (count > 1)}"
+    text += f" for which {model.cohort}" if model.cohort else ""
+    text += f", less a random {100 * model.holdout:.3g}% held out" if model.holdout else ""
     if guarantee.private:
         text += f". The fit is private: it spent {guarantee}."
     else:
         text += ". The fit is not private: the sites were exact or simulated."
     if "se" not in details["coefficients"][0]:
-        return f"{text} The coefficients were shrunk for prediction, and have no intervals."
-    return (
-        f"{text} The 95% confidence intervals allow for sampling error, by a robust (sandwich) "
-        "variance, and for any noise that was added for privacy."
+        return f"{text} The coefficients have no intervals, and any noise shrinks them toward 0."
+    text += (
+        " The 95% confidence intervals allow for sampling error, by a robust (sandwich) variance, "
+        "and for any noise that was added for privacy."
     )
+    if (repeats := rows_per_person(guarantee.sites)) > 1:
+        text += f" That variance was multiplied by {repeats}, the most rows used for one person."
+    return text
 
 
 def _ratios(name: str, line: Line) -> Line:

@@ -23,7 +23,6 @@ from privdl.protocols.statistics.histograms import (
 from privdl.protocols.statistics.locating import locate
 from privdl.protocols.statistics.moments import ClippedMoments, PowerSums
 from privdl.queries import Categories, Counts, Plan, Scalar
-from privdl.queries.guarantee import Guarantee
 from privdl.queries.spending import Job
 
 MAX_GROUPS, MAX_LEVELS = 1_000, 99
@@ -122,11 +121,6 @@ def sets_of(present: Members, overall: bool) -> Members:
     """Each group that is present and, if `overall`, first all of them together."""
     each = np.eye(len(present), dtype=bool)[present]
     return np.vstack([present, each]) if overall and len(each) > 1 else each
-
-
-def rows_per_person(guarantee: Guarantee) -> int:
-    """The most that any site uses. A person's rows are not independent draws."""
-    return max(site.privacy.get("max_rows", 1) for site in guarantee.sites)
 
 
 def missing(tables: Sequence[GroupedCounts]) -> tuple[Floats, float]:

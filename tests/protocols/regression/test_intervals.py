@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy.stats import binom
 
-from privdl import Budget, ExactSite, Schema, SimulatedSite
+from privdl import Budget, ExactSite, ExampleLevel, LinearRegression, Schema, SimulatedSite
 from privdl.protocols.regression import GLM
 
 TRUTH, FITS = np.array([-0.3, 0.5]), 30
@@ -36,6 +36,26 @@ def test_intervals_cover_the_truth_where_sampling_error_alone_does_not(
         control += np.abs(found.coef - TRUTH) < 1.96 * column(exact, "se")
     assert (np.median(widths, axis=0) < 1.2).all()
     assert binom.cdf(covered, FITS, 0.95).min() > 0.0005 > binom.cdf(control, FITS, 0.95).min()
+
+
+def test_intervals_cover_when_each_person_has_several_rows_alike():
+    """True 95% intervals miss 6 of 20 once in 3,000. Without the allowance, half miss."""
+    schema = Schema.of({"arm": {"categories": [0, 1]}, "y": {"range": [-5, 5]}})
+    privacy, missed = ExampleLevel(person="id", max_rows=8), 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        people = pd.DataFrame({"id": range(500), "arm": [0, 1] * 250, "y": rng.normal(size=500)})
+        site = SimulatedSite(pd.concat([people] * 8), schema, Budget(99), seed=rng, privacy=privacy)
+        model = LinearRegression(formula="y ~ arm", epsilon=99).fit(site)
+        missed += model.summary().p["arm[1]"] < 0.05
+    assert missed < 6 and "multiplied by 8" in model.methods()
+
+
+def test_the_methods_sentence_says_which_rows_were_fitted(simulate):
+    site = ExactSite(*simulate("linear", 300, TRUTH[1:]))
+    model = LinearRegression(formula="y ~ x0", epsilon=1).fit(site, where="x0>=0", holdout=0.25)
+    assert "1 site for which x0 >= 0, less a random 25% held out" in model.methods()
+    assert "where x0 >= 0" in str(model.model_)
 
 
 def test_too_much_noise_gives_every_term_a_row_without_bounds(simulate):
