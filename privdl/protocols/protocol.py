@@ -172,15 +172,14 @@ class Protocol(Strict):
         hypothesis, guarantee = spend(sites, replace(job, run=learn), spending, progress)
         table = job.schema or sites.schema
         recoded = [each for site in sites if (each := site.recoded) is not None]
+        cohort = condition_in_words(json.loads(job.where.json), sites.schema) if job.where else ""
         model = Model(
             protocol=self.name,
             settings=self.model_dump(mode="json"),
             table=table,
             hypothesis=hypothesis,
             holdout=holdout,
-            cohort=condition_in_words(json.loads(job.where.json), sites.schema)
-            if job.where
-            else "",
+            cohort=cohort,
             guarantee=guarantee,
             rounds=meters[0].rounds,
             bits=meters[0].bits,
