@@ -16,10 +16,10 @@ from privdl.protocols.regression.likelihoods import (
     Coordinates,
     Likelihood,
     Profile,
-    Sizes,
     unit_sd,
 )
 from privdl.protocols.regression.marginals import find_marginals
+from privdl.protocols.regression.residuals import Sizes
 from privdl.queries import (
     Add,
     All,

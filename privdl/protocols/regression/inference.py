@@ -124,13 +124,15 @@ def _prepare(plan: Plan, formula: Formula, family: type[Family], tuning: Tuning)
         return Scoring(plan, cox, regressors)
     if isinstance(outcome, Factor):
         rate = float(1 - found.shares[outcome][outcome.reference])
-        centre, scale = rate, max(rate * (1 - rate), 1e-4) ** 0.5
+        centre, scale, ends = rate, max(rate * (1 - rate), 1e-4) ** 0.5, (0.0, 1.0)
     else:
         # Rows that the noise hides could still hold a mean of about this size.
         hidden = found.sd / found.rows * (family is Poisson)
-        centre = float(drawn[outcome].mean()) + hidden
+        centre, ends = float(drawn[outcome].mean()) + hidden, (outcome.low, outcome.high)
         scale = max(float(drawn[outcome].std()), hidden**0.5, 1e-6 * (outcome.high - outcome.low))
-    likelihood = Likelihood(family(centre, scale), value, where, found.rows, tuning, *shift)
+    likelihood = Likelihood(
+        family(centre, scale), value, where, found.rows, tuning, *shift, outcome_range=ends
+    )
     return Scoring(plan, likelihood, regressors)
 
 

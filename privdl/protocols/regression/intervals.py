@@ -137,6 +137,7 @@ class _Step:
         sampling *= rows_per_person(grant for _, grant in scoring.plan.members)
         noise = found.score_sd**2 * length
         noise += found.score_sd**2 * float(np.sum((a @ self.biases) ** 2))
+        noise += self._tail_bias(a, precision) ** 2
         noise += found.information_sd**2 * length * self.distance * norm / 4
         noise += a @ self.lost.score_variance @ a + (contrast @ (self.step - self.taken)) ** 2
         noise += (tuning.step_error[norm - 1] * contrast @ self.taken) ** 2
@@ -161,6 +162,20 @@ class _Step:
             side = z * se + _beyond(noisy, abs(fade))
             below, above = (max(below, side), above) if fade < 0 else (below, max(above, side))
         return se, estimate - below, estimate + above
+
+    def _tail_bias(self, a: Floats, precision: float) -> float:
+        """The likely bias of a′g from what clipping took: that, times a′u at the clipped rows.
+
+        Those lie about the mean row, and mostly where the predictor is high.
+        """
+        scoring, line = self.scoring, a @ self.found.basis
+        along, across = scoring.tuning.tail_lean
+        with_predictor = scoring.covariance() @ self.beta
+        return scoring.clipped * math.hypot(
+            line @ scoring.moments[0],
+            along * line @ with_predictor / math.sqrt(abs(with_predictor @ self.beta) + 1e-100),
+            across * math.sqrt(precision / scoring.total),
+        )
 
     def _level_fade(self, term: int) -> float:
         """The rate at which a rare level's information fades as its coefficient rises.
@@ -192,8 +207,7 @@ class _Step:
         """The directions in which clipping is likely to move the score, in units of its noise.
 
         They are those of the rows that it cuts. Some lie far out in a long-tailed regressor, and
-        their residuals are large if the fit foresees much there. Where the outcome has no bound,
-        others lie far above their mean, which moves the level.
+        their residuals are large if the fit foresees much there.
         """
         scoring, basis, tuning = self.scoring, self.found.basis, self.scoring.tuning
         regressors, family = scoring.regressors, scoring.likelihood.family
@@ -206,11 +220,7 @@ class _Step:
         foreseen = (self.beta * reach / family.unit).clip(-2, 2)
         kind = family.link != "log"
         together = axes @ foreseen * tuning.joint_bias[kind]
-        level = np.eye(len(basis))[0] * tuning.skew_bias * (not family.bounded)
-        # Overdispersed counts have long tails in every group.
-        excess = min(max(scoring.sizes.dispersion - 1, 0), 1) * (family.link == "log")
-        others = np.eye(len(basis)) * min(tuning.count_bias * excess, 1)
-        return np.column_stack([axes * tuning.tail_bias[kind], together, level, others])
+        return np.column_stack([axes * tuning.tail_bias[kind], together])
 
     def _span(self, term: int, length: float) -> float:
         """The change in the predictor for a unit change in a term. 0 if nothing then fades."""

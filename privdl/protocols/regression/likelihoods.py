@@ -4,25 +4,17 @@ The score is Σ r·z, and the information Σ w·z·z′.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from privdl.core.expressions import Floats
+from privdl.core.expressions import Floats, Interval
 from privdl.protocols.regression.families import ETA, Family, times
+from privdl.protocols.regression.residuals import EDGES, ParetoTail, Sizes, visible
 from privdl.protocols.regression.tuning import Tuning
 from privdl.queries import Add, Apply, Bins, Constant, Counts, Moments, Plan, Scalar
 
 UNBOUNDED = 1e50  # As the bound of a query to the exact oracle.
-_SIZES = 2 ** (np.arange(-20, 21) / 2)  # Edges of bins of |r|, in the outcome's spread.
-
-
-@dataclass(frozen=True)
-class Sizes:
-    """The |r| that the bound should spare, and the dispersion Σr² / Σw."""
-
-    residual: float
-    dispersion: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -66,6 +58,7 @@ class Likelihood:
     tuning: Tuning
     offset: Scalar | None = None
     mean_offset: float = 0.0
+    outcome_range: Interval = field(default=(0.0, 1.0), kw_only=True)
 
     @property
     def start(self) -> float:
@@ -95,33 +88,29 @@ class Likelihood:
         """The |r| that the bound should spare. Counts with a large mean may be too few to see."""
         if self.family.link != "log":
             return sizes.residual
-        # Overdispersed counts have a tail that falls by 1/e over about their dispersion.
-        dispersion = max(sizes.dispersion, 1)
-        return max(sizes.residual, 1.2, 2.5 * (math.sqrt(weight * dispersion) + dispersion - 1))
+        return max(sizes.residual, 1.2, 1.2 * math.sqrt(weight * max(sizes.dispersion, 1)))
 
     def sizes(self, plan: Plan, eta: Scalar, share: float) -> Sizes:
         """From a histogram of |r|, unless the outcome bounds it."""
         if self.family.bounded:
             return Sizes(1.0)
-        edges = _SIZES * self.family.scale
+        tuning, scale = self.tuning, self.family.scale
+        edges = EDGES * scale
         cells = Bins(Apply("abs", self.residual(eta)), tuple(edges.tolist()))
         answer = plan.ask(Counts((cells,), self.where), share)
-        counts = _seen(answer.values[:-1], answer.sd, 4.5 if plan.norm == 2 else 6.0)
+        counts = visible(answer.values[:-1], answer.sd, 4.5 if plan.norm == 2 else 6.0)
         if not counts.any():
-            scale = self.family.scale
             return Sizes(4 * scale, scale**2 * self.rows / self.total_weight)
-        squares = np.append(edges, edges[-1] * math.sqrt(2)) ** 2 / math.sqrt(2)
-        variance, fourth = (float(counts @ squares**k / counts.sum()) for k in (1, 2))
-        kurtosis = min(max(fourth / variance**2, 3), self.tuning.most_kurtosis)
-        size = (
-            self.tuning.residual_room
-            * math.sqrt(variance)
-            * (kurtosis / 3) ** self.tuning.tail_growth
-        )
-        size *= min(1 + self.tuning.unseen_tail * answer.sd / self.rows, 2)
+        squares = float(counts @ np.append(edges, edges[-1] * math.sqrt(2)) ** 2) / math.sqrt(2)
         # Noise can hide rare events. A whole number of mean m has a variance of m·(1 − m) or more.
         least = 1 - self.total_weight / self.rows if self.family.link == "log" else 0.0
-        return Sizes(size, max(float(counts @ squares) / self.total_weight, least))
+        farthest = max(abs(end - self.family.centre) for end in self.outcome_range)
+        edges = edges[: max(int(np.searchsorted(edges, farthest)), 1) + 1]
+        return Sizes(
+            tuning.residual_room * math.sqrt(squares / counts.sum()),
+            max(squares / self.total_weight, least),
+            ParetoTail.fit(edges, answer.values[1 : len(edges)], answer.sd, tuning),
+        )
 
     def score_spread(self, plan: Plan, eta: Scalar, u: Coordinates, share: float) -> Floats:
         """Σ r²·u·u′, from an oracle that adds no noise."""
@@ -158,14 +147,3 @@ def unit_sd(plan: Plan, share: float) -> float:
     """The noise on a query whose bound is 1."""
     one = Constant(1)
     return plan.sd(Moments((one,), ((1.0,),), one, one), share)
-
-
-def _seen(counts: Floats, sd: float, sure: float) -> Floats:
-    """The counts up to the last that stands out from the noise, and any run that follows it."""
-    pairs = np.flatnonzero(counts[1:] + counts[:-1] > sure * math.sqrt(2) * sd)
-    if not len(pairs):
-        return np.zeros(len(counts))
-    end = pairs[-1] + 1
-    while end < len(counts) and counts[end] > sd:
-        end += 1
-    return counts.clip(min=0) * (np.arange(len(counts)) < end)

@@ -17,10 +17,10 @@ from privdl.protocols.regression.likelihoods import (
     Coordinates,
     Likelihood,
     Profile,
-    Sizes,
     unit_sd,
 )
 from privdl.protocols.regression.regressors import Regressors
+from privdl.protocols.regression.residuals import Sizes
 from privdl.queries import Plan
 
 _MAX_EXACT_STEPS = 200
@@ -78,19 +78,20 @@ class Scoring:
         self.total, self.sizes = likelihood.total_weight, Sizes(1.0)  # The first is Σw.
         self.stride = 1.0  # Above 1 it lengthens steps, and below 1 it lowers their cap.
         self.bound = self.least_bound = UNBOUNDED  # On a row's score: the last, and before growth.
+        self.clipped = 0.0  # About how much of Σ|r| the last bound cut off.
 
     def run(self, kept: float) -> list[Round]:
         """The pilot rounds and, last, the main rounds as one. Other parameters are profiled out."""
         plan, tuning, likelihood = self.plan, self.tuning, self.likelihood
         shares = [share * plan.left for share in tuning.pilot[plan.norm - 1]]
-        beta, rounds, measure = self.start, [], tuning.sizes[plan.norm - 1]
+        beta, rounds = self.start, []
         for number in range(tuning.most_pilots):
             if plan.left < kept + tuning.least_main:
                 break
             share, eta = shares[min(number, len(shares) - 1)], self.regressors.predictor(beta)
             basis = self.regressors.basis(self.moments, tuning)
             if number in (0, 2):
-                self.sizes = likelihood.sizes(plan, eta, measure / 4)
+                self.sizes = likelihood.sizes(plan, eta, tuning.pilot_sizes[plan.norm - 1])
             # Where the noise is slight, small shares do, and leave room for a long way.
             share *= min(max((self._noise(basis, share) / tuning.quiet_pilot) ** plan.norm, 0.3), 1)
             found = self._ask(beta, basis, share, share)
@@ -107,7 +108,8 @@ class Scoring:
                 break
 
         basis = self.regressors.basis(self.moments, tuning)
-        self.sizes = likelihood.sizes(plan, self.regressors.predictor(beta), measure / 2)
+        eta = self.regressors.predictor(beta)
+        self.sizes = likelihood.sizes(plan, eta, tuning.sizes[plan.norm - 1])
         self.stride = min(self.stride, 1.0)
         whole = (plan.left - kept) / (1 + likelihood.profile_share)
         count = 2 + int(self._noise(basis, whole) / tuning.quiet_rounds)
@@ -158,10 +160,10 @@ class Scoring:
         return found
 
     def coordinates(self, basis: Floats, beta: Floats) -> Coordinates:
-        covariances = basis @ self._covariance() @ beta
+        covariances = basis @ self.covariance() @ beta
         return Coordinates(self.regressors.features, basis, self.likelihood.where, covariances)
 
-    def _covariance(self) -> Floats:
+    def covariance(self) -> Floats:
         mean = self.moments[0] * self.regressors.intercept
         return self.moments - np.outer(mean, mean)
 
@@ -198,8 +200,8 @@ class Scoring:
         self.likelihood.follow(move := self._move(found, trust))
         return found.beta + move @ found.basis
 
-    def _bounds(self, beta: Floats, basis: Floats) -> tuple[float, float]:
-        """What a row's score and its information may be, each by itself."""
+    def _bounds(self, beta: Floats, basis: Floats) -> tuple[float, float, float]:
+        """What a row's score and its information may be, each by itself; and the |r| spared."""
         u = self.regressors.stand_ins @ basis.T
         lengths = (np.linalg.norm(u, norm, axis=1).mean() + 1e-9 for norm in (self.plan.norm, 2))
         ratio, tuning = next(lengths) / next(lengths), self.tuning
@@ -207,14 +209,14 @@ class Scoring:
         residual = self.likelihood.residual_size(self.sizes, weight)
         room = tuning.information_room[self.plan.norm - 1] * weight
         length = tuning.row_length[self.plan.norm - 1] * ratio
-        return float(residual * length), float(room * length**2)
+        return float(residual * length), float(room * length**2), residual
 
     def _spread(self, beta: Floats) -> Floats:
         """The predictor of the stand-ins, less its mean."""
         eta = self.regressors.stand_ins @ beta
         eta -= eta.mean()
         # Their columns are independent, so terms that cancel in the rows do not cancel in them.
-        known = beta @ self._covariance() @ beta
+        known = beta @ self.covariance() @ beta
         return eta * min(1, math.sqrt(2 * abs(known) / (eta.var() + 1e-100)))
 
     def _noise(self, basis: Floats, share: float) -> float:
@@ -226,15 +228,21 @@ class Scoring:
     def _ask(self, beta: Floats, basis: Floats, share: float, whole: float) -> Round:
         """One round, with a bound that suits the `whole` share that it will be pooled with."""
         likelihood, eta = self.likelihood, self.regressors.predictor(beta)
-        score_bound, information_bound = self._bounds(beta, basis)
+        score_bound, information_bound, residual = self._bounds(beta, basis)
         values = self.total * np.linalg.eigvalsh(basis @ self.moments @ basis.T).clip(min=0)
         sampling = math.sqrt(self.sizes.dispersion * values.mean())
         # Clipping biases the fit. Noise that is well below the sampling error costs little.
         sd = unit_sd(self.plan, whole)
         slight = self.tuning.slight_noise * sampling / sd
-        eager = self.tuning.eager_growth if likelihood.family.link == "log" else 1
+        tail = self.sizes.tail
+        eager = self.tuning.eager_growth if likelihood.family.link == "log" and not tail else 1
         growth = max(slight / score_bound, min(slight / score_bound, 1) * eager, 1)
         growth = min(growth, self.tuning.most_growth[likelihood.family.bounded])
+        if tail:  # Grow on, to where the squared bias and the noise's variance have the least sum.
+            growths = growth * 2 ** (np.arange(24) / 4)
+            clipped, noise = tail.clipped(growths * residual), growths * score_bound * sd
+            best = np.argmin(clipped**2 * values.mean() / self.total + noise**2)
+            growth, self.clipped = float(growths[best]), float(clipped[best])
         # Clipping the information only widens the intervals, as its noise does.
         slight = (
             self.tuning.information_noise

@@ -72,7 +72,9 @@ class Tuning(PredictionTuning):
 
     # Fisher scoring: shares of the plan.
     marginals: ByNorm = (0.06, 0.025)
-    sizes: ByNorm = (0.08, 0.04)  # Histograms of the residuals, where the outcome has no bound.
+    # Histograms of the residuals, where the outcome has no bound: a pilot's, and the last.
+    pilot_sizes: ByNorm = (0.02, 0.01)
+    sizes: ByNorm = (0.08, 0.09)
     pilot: tuple[tuple[float, ...], ...] = ((0.05, 0.06, 0.07, 0.09), (0.015, 0.02, 0.025, 0.025))
     sandwich: float = 0.04
     least_main: float = 0.5  # No pilot round starts with less than this left.
@@ -88,14 +90,14 @@ class Tuning(PredictionTuning):
     outlying: tuple[float, float] = (4.5, 10.0)  # How far out a number may lie, in standard
     # deviations: if its tails are no longer than the normal's, and at most.
     row_length: ByNorm = (1.0, 0.85)  # The |u| that the bound spares.
-    residual_room: float = 2.6  # The |r| that it spares, in standard deviations,
-    tail_growth: float = 0.7  # times the kurtosis over the normal's, to this power.
-    most_kurtosis: float = 11.0  # Beyond this, only slight noise raises the bound.
-    unseen_tail: float = 12.0  # It grows by this times the part of the rows that noise hides.
+    residual_room: float = 1.8  # The least |r| that it spares, in standard deviations.
+    tail_rows: float = 6.0  # A tail is fitted to the rows furthest out: so many sds of noise.
+    tail_shape: tuple[float, float] = (0.2, 0.5)  # The mean and sd of the prior on its shape.
+    tail_lumps: float = 0.25  # The part of two cells' rows that may lie in the other one.
     information_room: ByNorm = (2.3, 1.8)  # The bound on w·|u|², over a large row's.
     slight_noise: float = 0.37  # Bounds grow until the noise is this part of the sampling error,
     most_growth: ByFamily = (20.0, 3.5)  # or by this factor.
-    eager_growth: float = 1.7  # With a log link, whose residuals are skewed, by this much first.
+    eager_growth: float = 1.7  # For Cox's skewed residuals, by this much first.
     information_noise: float = 0.055  # As `slight_noise`, over a low eigenvalue of the information.
     least_room: float = 0.65  # Its bound may also fall, to this part.
     least_gain: float = 0.25  # The weight of a pilot round's information, against the earlier ones.
@@ -109,9 +111,9 @@ class Tuning(PredictionTuning):
     tail_bias: tuple[float, float] = (1.0, 0.78)  # With a log link, and with others.
     joint_bias: tuple[float, float] = (1.0, 0.6)  # Along all the long tails together.
     unseen_bias: float = 1.5  # The most, as a multiple of those, for a tail that noise may hide.
-    count_bias: float = 0.5  # Along every term, for overdispersed counts.
     rare_fade: ByNorm = (1.5, 0.6)  # Times the rate at which a rare level's information fades.
-    skew_bias: float = 1.5  # The bias from clipping a skewed outcome, over the noise.
+    # How far the rows in the residuals' tail lie from the mean row, in sds.
+    tail_lean: tuple[float, float] = (1.7, 0.5)  # Along the predictor, and along any other line.
     step_error: ByNorm = (0.42, 0.1)  # The part of the last step that may be wrong.
     floor: float = 1.5  # The least eigenvalue, in standard deviations of its noise.
     fieller: float = 1.2  # Times the relative noise on a term's information,

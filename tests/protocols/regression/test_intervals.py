@@ -5,6 +5,7 @@ from scipy.stats import binom
 
 from privdl import Budget, ExactSite, ExampleLevel, LinearRegression, Schema, SimulatedSite
 from privdl.protocols.regression import GLM
+from privdl.protocols.regression.residuals import ParetoTail
 
 TRUTH, FITS = np.array([-0.3, 0.5]), 30
 
@@ -34,8 +35,26 @@ def test_intervals_cover_the_truth_where_sampling_error_alone_does_not(
         widths.append(found.high - found.low)
         covered += (found.low <= TRUTH) & (found.high >= TRUTH)
         control += np.abs(found.coef - TRUTH) < 1.96 * column(exact, "se")
-    assert (np.median(widths, axis=0) < 1.2).all()
+    assert (np.median(widths, axis=0) < 1.5).all()
     assert binom.cdf(covered, FITS, 0.95).min() > 0.0005 > binom.cdf(control, FITS, 0.95).min()
+
+
+def test_intervals_cover_an_outcome_with_a_tail_like_that_of_costs(column, monkeypatch):
+    """True 95% intervals miss 10 of 60 once in 1,000. The control foresees no clipping."""
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 2, 20_000)
+    rows = pd.DataFrame({"x": x, "y": rng.lognormal(x / 2, 1.5)})
+    schema = Schema.of({"x": {"categories": [0, 1]}, "y": {"range": [0, 2000]}}, "y")
+    truth = column(GLM(intervals=True).fit(ExactSite(rows, schema), 1))
+
+    def missed():
+        samples = (rows.sample(8000, replace=True, random_state=seed) for seed in range(30))
+        fits = [table(s, schema, 1, 1e-6, seed) for seed, s in enumerate(samples)]
+        return sum(((found.low > truth) | (found.high < truth)).sum() for found in fits)
+
+    assert missed() < 10
+    monkeypatch.setattr(ParetoTail, "clipped", lambda self, limits: 0 * limits)
+    assert missed() > 20
 
 
 def test_intervals_cover_when_each_person_has_several_rows_alike():
