@@ -5,7 +5,7 @@ python benchmarks/speed.py [start] [ledger] [features] [wide]
 Times are CPU seconds, with those of finished child processes. The server runs in this process.
 """
 
-import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -29,8 +29,8 @@ LEARNERS = ("boosting", "glm", "decision-list", "conjunction", "reboot")
 
 
 def clock():
-    used = os.times()
-    return time.process_time() + used.children_user + used.children_system
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)  # os.times() counts in hundredths.
+    return time.process_time() + children.ru_utime + children.ru_stime
 
 
 def seconds(work, repeats=1):
