@@ -106,10 +106,12 @@ def descend(
     """Spend `share` on gradients, shrinking toward `start` as far as their noise calls for.
 
     A fit that will be averaged with those of `peers` sites shrinks and clips less: the average
-    removes noise, and keeps bias.
+    removes noise, and keeps bias. Only its last move is so bold. Under a link that is not linear,
+    a gradient taken at a point that is mostly noise would inflate the coefficients.
     """
     design, family, tuning = problem.design, problem.family, problem.design.tuning
     level_share = tuning.level * share * (design.intercept and not family.bounded)
+    level_share /= math.sqrt(peers)  # The average of the sites' intercepts is as precise.
     score = _BoundedScore(plan, problem, start, share - level_share, peers)
     # Later gradients are nearer the minimum, and so are worth more. Shares go from the end.
     growth = np.arange(count := steps or score.steps, 0, -1) ** tuning.ramp[plan.norm - 1]
@@ -124,8 +126,12 @@ def descend(
         if len(gradients) > 1:
             curvature = _learn(curvature, slope, *gradients[-2:])
         pull, variance = _combine(gradients, curvature, slope, start, tuning.distrust)
-        shift, prior, noise = _posterior(problem, curvature, pull, variance, prior, peers)
+        counted = peers**tuning.peers_on_the_way if parts and family.name != "linear" else peers
+        shift, prior, noise = _posterior(problem, curvature, pull, variance, prior, counted)
         size = design.rms(move := start + shift - beta)
+        if not parts:  # What must not go too far is the move that is left after averaging.
+            averaged = tuning.averaged * noise * (1 - 1 / peers)
+            size = math.sqrt(max(size**2 - averaged, size**2 / peers))
         # Secants from noise can flatten the curvature, so moves may grow only gradually.
         cut = max(_overreach(problem, beta, size, count), size / (2 * recent) if recent else 1)
         beta, recent = beta + move / cut, max(size / cut, recent / 2)
@@ -174,7 +180,12 @@ def _combine(
 
 
 def _posterior(
-    problem: Problem, curvature: Curvature, pull: Floats, variance: float, prior: float, peers: int
+    problem: Problem,
+    curvature: Curvature,
+    pull: Floats,
+    variance: float,
+    prior: float,
+    peers: float,
 ) -> tuple[Floats, float, float]:
     """The mean of b given pull = curvature·b + noise, a better prior variance, and eta's noise."""
     ridge = variance / prior / peers

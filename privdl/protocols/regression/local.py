@@ -110,8 +110,12 @@ class LocalFits:
         noises = np.array([reply.noise for reply in replies])
         if len(replies) > 1 and not problem.family.symmetric:
             # Each site shrank little, counting on the average. Noise may still be most of that.
-            gap = weights @ betas - (problem.start if task.start is None else task.start)
-            betas -= gap * min(weights**2 @ noises / (problem.design.rms(gap) ** 2 + 1e-300), 1)
+            # It is no more than the fits' own spread, which a cap on their moves may have cut.
+            mean, rms = weights @ betas, problem.design.rms
+            spreads = np.array([rms(beta - mean) ** 2 for beta in betas]) / (1 - weights + 1e-12)
+            noise = min(weights**2 @ noises, weights**2 @ spreads)
+            gap = mean - (problem.start if task.start is None else task.start)
+            betas -= gap * min(noise / (rms(gap) ** 2 + 1e-300), 1)
         return cls(problem, betas, weights, noises, parts)
 
     @property

@@ -16,10 +16,7 @@ class PredictionTuning:
     """Of the descent. The centre sends these to a site that fits its own model."""
 
     # The survey.
-    first_look: tuple[Part, Part] = (
-        0.025,
-        0.007,
-    )  # The share of the first query for the target's mean.
+    first_look: tuple[Part, Part] = (0.025, 0.007)  # The first share for the target's mean.
     constant_excess: ByFamily = (0.025, 0.013)  # It gets more until noise adds this to its loss,
     constant_most: tuple[Part, Part] = (0.28, 0.35)  # and everything if it needs more than this.
     target_reach: Size = 3.0  # A number's mean is then measured within so many standard deviations,
@@ -55,6 +52,8 @@ class PredictionTuning:
     clipping_bias: Size = 1.0  # What it is to undo: this over reach^2.5, in family units.
 
     # Combining local fits under noise.
+    peers_on_the_way: Part = 0.25  # Until its last move, a fit counts on the sites to this power.
+    averaged: Size = 0.8  # The part of that move's noise variance that does not count as length.
     correction: Size = 0.3  # The size of CSL's step before its answers, in family units.
     noise_allowance: Size = 3.0  # Times the noise variance that a local fit reports.
     farthest: Size = 1.5  # A noisy fit's distance from the average, in median distances.

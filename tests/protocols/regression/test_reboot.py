@@ -84,6 +84,15 @@ def test_private_reboot_beats_averaging_on_small_sites_with_little_noise(simulat
     assert errors[1] < errors[0] * 0.7
 
 
+@pytest.mark.parametrize("protocol", [Average, ReBoot])
+def test_many_small_noisy_fits_come_nearer_than_a_constant(protocol, simulate, column):
+    beta = np.resize(BETA, 12) / 2
+    rows, schema = simulate("logistic", 6000, beta, -1.5, correlation=0.3)
+    sites = [SimulatedSite(rows[i::100], schema, Budget(1, 1e-6), seed=i) for i in range(100)]
+    found = column(protocol().fit(sites, 1, 1e-6))[1:]
+    assert np.linalg.norm(found - beta) < np.linalg.norm(beta)
+
+
 def test_one_noisy_fit_that_lands_far_out_does_not_carry_a_poisson_refit(simulate):
     rows, schema = simulate("poisson", 4000, BETA / 2)
     reboot = ReBoot(family="poisson", law=LAW)
