@@ -115,6 +115,9 @@ class _Step:
         )
         self.beta = found.beta + self.vectors @ self.taken @ found.basis
         self.biases = self._biases()
+        # How far each regressor moves, as the predictor rises by one standard deviation.
+        with_predictor = scoring.covariance() @ self.beta
+        self.lean = with_predictor / math.sqrt(abs(with_predictor @ self.beta) + 1e-100)
         self.stretch = self._stretch() if scoring.likelihood.family.bounded else 0.0
         self.spread, self.spread_sd = np.zeros_like(found.basis), math.inf  # Σ r²·u·u′.
 
@@ -170,10 +173,9 @@ class _Step:
         """
         scoring, line = self.scoring, a @ self.found.basis
         along, across = scoring.tuning.tail_lean
-        with_predictor = scoring.covariance() @ self.beta
         return scoring.clipped * math.hypot(
             line @ scoring.moments[0],
-            along * line @ with_predictor / math.sqrt(abs(with_predictor @ self.beta) + 1e-100),
+            along * line @ self.lean,
             across * math.sqrt(precision / scoring.total),
         )
 

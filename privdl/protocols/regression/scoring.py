@@ -78,7 +78,7 @@ class Scoring:
         self.total, self.sizes = likelihood.total_weight, Sizes(1.0)  # The first is Σw.
         self.stride = 1.0  # Above 1 it lengthens steps, and below 1 it lowers their cap.
         self.bound = self.least_bound = UNBOUNDED  # On a row's score: the last, and before growth.
-        self.clipped = 0.0  # About how much of Σ|r| the last bound cut off.
+        self.clipped = 0.0  # About how much of Σ|r| was cut off, by the last tail that was seen.
 
     def run(self, kept: float) -> list[Round]:
         """The pilot rounds and, last, the main rounds as one. Other parameters are profiled out."""
@@ -225,24 +225,31 @@ class Scoring:
         information = self.total / self.tuning.whitening / len(basis)
         return sd / information / self.likelihood.family.unit
 
+    def _growth(self, noise: float, residual: float, information: float) -> float:
+        """The factor on a score bound that spares `residual`, and brings `noise` to the score.
+
+        Clipping biases the fit. Noise that is well below the sampling error costs little.
+        """
+        tuning, family, tail = self.tuning, self.likelihood.family, self.sizes.tail
+        slight = tuning.slight_noise * math.sqrt(self.sizes.dispersion * information) / noise
+        eager = tuning.eager_growth if family.link == "log" and not tail else 1
+        growth = min(max(slight, min(slight, 1) * eager, 1), tuning.most_growth[family.bounded])
+        if not tail:
+            return growth
+        # Grow on, to where the squared bias and the noise's variance have the least sum.
+        growths = growth * 2 ** (np.arange(24) / 4)
+        biases = tail.clipped(growths * residual) ** 2 * information / self.total
+        return float(growths[np.argmin(biases + (growths * noise) ** 2)])
+
     def _ask(self, beta: Floats, basis: Floats, share: float, whole: float) -> Round:
         """One round, with a bound that suits the `whole` share that it will be pooled with."""
         likelihood, eta = self.likelihood, self.regressors.predictor(beta)
         score_bound, information_bound, residual = self._bounds(beta, basis)
         values = self.total * np.linalg.eigvalsh(basis @ self.moments @ basis.T).clip(min=0)
-        sampling = math.sqrt(self.sizes.dispersion * values.mean())
-        # Clipping biases the fit. Noise that is well below the sampling error costs little.
         sd = unit_sd(self.plan, whole)
-        slight = self.tuning.slight_noise * sampling / sd
-        tail = self.sizes.tail
-        eager = self.tuning.eager_growth if likelihood.family.link == "log" and not tail else 1
-        growth = max(slight / score_bound, min(slight / score_bound, 1) * eager, 1)
-        growth = min(growth, self.tuning.most_growth[likelihood.family.bounded])
-        if tail:  # Grow on, to where the squared bias and the noise's variance have the least sum.
-            growths = growth * 2 ** (np.arange(24) / 4)
-            clipped, noise = tail.clipped(growths * residual), growths * score_bound * sd
-            best = np.argmin(clipped**2 * values.mean() / self.total + noise**2)
-            growth, self.clipped = float(growths[best]), float(clipped[best])
+        growth = self._growth(score_bound * sd, residual, float(values.mean()))
+        if tail := self.sizes.tail:
+            self.clipped = float(tail.clipped(np.array([growth * residual]))[0])
         # Clipping the information only widens the intervals, as its noise does.
         slight = (
             self.tuning.information_noise

@@ -96,7 +96,7 @@ class Tuning(PredictionTuning):
     information_room: ByNorm = (2.3, 1.8)  # The bound on w·|u|², over a large row's.
     slight_noise: float = 0.37  # Bounds grow until the noise is this part of the sampling error,
     most_growth: ByFamily = (20.0, 3.5)  # or by this factor.
-    eager_growth: float = 1.7  # For Cox's skewed residuals, by this much first.
+    eager_growth: float = 1.7  # With a log link and no fitted tail, as in Cox, by this much first.
     information_noise: float = 0.055  # As `slight_noise`, over a low eigenvalue of the information.
     least_room: float = 0.65  # Its bound may also fall, to this part.
     least_gain: float = 0.25  # The weight of a pilot round's information, against the earlier ones.
