@@ -35,7 +35,7 @@ def test_intervals_cover_the_truth_where_sampling_error_alone_does_not(
         widths.append(found.high - found.low)
         covered += (found.low <= TRUTH) & (found.high >= TRUTH)
         control += np.abs(found.coef - TRUTH) < 1.96 * column(exact, "se")
-    assert (np.median(widths, axis=0) < 1.5).all()
+    assert (np.median(widths, axis=0) < (1.3 if family == "poisson" else 1.2)).all()
     assert binom.cdf(covered, FITS, 0.95).min() > 0.0005 > binom.cdf(control, FITS, 0.95).min()
 
 
