@@ -5,7 +5,7 @@ python benchmarks/regression_speed.py COHORTS/rotterdam.toml PEER_PYTHON
 
 The rows are resampled from the table. The peer's time includes encoding them by the schema.
 Noise changes how many steps either takes, so each time is the median of three.
-The peers are diffprivlib and, for a cohort, lifelines, which is timed once.
+The peers are diffprivlib and, for a cohort, lifelines.
 """
 
 import subprocess
@@ -74,8 +74,7 @@ def main():
     rows = pd.read_csv(path.with_suffix(".csv.gz") if cox else path / "train.csv.gz")
     frame = rows.sample(10**6, replace=True, random_state=0, ignore_index=True)
     fit(frame[:5000])  # Imports that load on first use.
-    repeat = 1 if cox and not other else 3
-    times = timeit.repeat(lambda: fit(frame), timer=time.process_time, number=1, repeat=repeat)
+    times = timeit.repeat(lambda: fit(frame), timer=time.process_time, number=1, repeat=3)
     print(f"{'privdl' if other else 'peer'}: {np.median(times):.2f} s", flush=True)
     if other:
         subprocess.run([other[0], __file__, str(path)], check=True)

@@ -214,6 +214,8 @@ class Apply(_Scalar):
     kind: Literal["apply"] = field(default="apply", kw_only=True, repr=False)
 
     def values(self, rows: Rows) -> Floats:
+        if self.function == "exp":  # A round of a Cox or Poisson fit asks for it several times.
+            return rows.keep_latest(self.key, lambda: branchless.exp(self.of.values(rows)))
         return _FUNCTIONS[self.function](self.of.values(rows))
 
     def interval(self, schema: Schema) -> Interval:

@@ -24,6 +24,9 @@ np.empty(1 << 24, np.uint8)
 
 
 class RowFilter(Protocol):
+    @property
+    def key(self) -> str: ...
+
     def values(self, rows: "Rows") -> Floats: ...
 
 
@@ -69,6 +72,7 @@ class Rows:
     ) -> None:
         self.schema, self.columns, self.size, self.salt = schema, columns, size, salt
         self._kept: OrderedDict[str, NDArray[Any]] = OrderedDict()
+        self._latest: tuple[str, Floats] = "", np.empty(0)
         self._real: Floats | None = None  # 1 for a row and 0 for padding, where there may be some.
         self._room = size * 48 + 2 * sum(column.nbytes for column in columns.values())
         self._lock = threading.Lock()
@@ -84,7 +88,7 @@ class Rows:
         """1 for each row where `where` holds, and 0 for others and padding. None means all 1."""
         if where is None:
             return self._real
-        holds = (where.values(self) > 0).astype(float)
+        holds = self.keep(f"where {where.key}", lambda: where.values(self) > 0).astype(float)
         return holds if self._real is None else holds * self._real
 
     def draws(self) -> NDArray[np.float64]:
@@ -103,6 +107,15 @@ class Rows:
     def keep_column(self, key: str, compute: Callable[[], Floats]) -> Floats:
         """As `keep`, for a function of one column. A wide table would soon be held three times."""
         return self.keep(key, compute) if len(self.columns) <= WIDE else compute()
+
+    def keep_latest(self, key: str, compute: Callable[[], Floats]) -> Floats:
+        """As `keep`, for a result that the next round outdates. Only one is held."""
+        held, result = self._latest
+        if held != key:
+            result = compute()
+            result.flags.writeable = False
+            self._latest = key, result
+        return result
 
     def keep(self, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
         """The read-only result of `compute`, which `key` must identify."""

@@ -214,6 +214,21 @@ def test_a_kept_result_cannot_be_altered_and_the_least_recently_used_goes():
     assert "".join(computed) == "abcb" and not result.flags.writeable
 
 
+def test_a_repeated_exp_is_not_worked_out_again_and_cannot_be_altered():
+    block = rows()
+    first = q.Apply("exp", X).values(block)
+    assert q.Apply("exp", X).values(block) is first and not first.flags.writeable
+
+
+def test_what_a_block_remembers_changes_no_value_and_no_filter():
+    block, exp = rows().padded(6), q.Apply("exp", X)
+    nodes = exp, q.Apply("exp", exp), q.Apply("exp", Y), q.Fill(X, 3), q.Not(Y)
+    for at in np.random.default_rng(0).integers(len(nodes), size=50):
+        node = nodes[at]
+        np.testing.assert_equal(block.weights(node), rows().padded(6).weights(node))
+        np.testing.assert_equal(node.values(block), node.values(rows().padded(6)))
+
+
 def test_each_person_keeps_up_to_the_cap():
     columns = {PERSON: np.uint64([2, 0, 1, 2, 2, 1, 3]), "x": np.arange(7.0)}
     for most, people in ((1, [1, 2, 3]), (2, [1, 1, 2, 2, 3]), (None, [1, 1, 2, 2, 2, 3])):
