@@ -12,7 +12,7 @@ from privdl import queries as q
 from privdl.core import local
 from privdl.core.budget import Charge
 from privdl.core.local import Ball, CellLabels, Corners, Entities, LocalStep, encodings
-from privdl.core.rows import PERSON
+from privdl.core.rows import PERSON, Padding
 from privdl.core.table import PrivateTable
 from privdl_mechanisms.entropy import Entropy
 from privdl_mechanisms.local import (
@@ -45,6 +45,11 @@ def truthful(size):
 
 def seeded():
     return Entropy(np.random.default_rng(0).bytes)
+
+
+def test_padding_moves_no_row_into_another_entitys_mean():
+    entities = Entities(TABLE.padded(Padding(10)), np.arange(4), np.array([1, 0, 3]), False)
+    assert entities.means(q.Sum((X, Y)), 1).tolist() == [[-4, 3], [0, 0], [4 / 3, 1]]
 
 
 def test_each_encoding_has_the_ball_that_holds_the_query():

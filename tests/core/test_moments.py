@@ -1,3 +1,4 @@
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -58,6 +59,16 @@ def test_unclipped_totals_are_the_score_and_the_information(norm):
         first, second = query.split(total, norm)
         assert first == pytest.approx(u @ values[3], abs=error)
         assert second == pytest.approx((u * values[4].clip(min=0)) @ u.T, abs=error)
+
+
+def test_a_basis_of_very_unequal_entries_still_gives_exact_products(monkeypatch):
+    """Beyond 2^52 they would round, in a way that may depend on a row's place in its block."""
+    query, values = case(0, hostile=False)
+    query = replace(query, basis=tuple(map(tuple, (np.eye(3) + 1e-9).tolist())))
+    products = []
+    monkeypatch.setattr(moments, "_factors", lambda q, r, u, *_: products.append(u) or (0.0, None))
+    lattice_total(query, rows(values * 1e6), query.lattice(SCHEMA, 2))
+    assert 0 < np.abs(products).max() <= 2**52
 
 
 def test_the_second_moment_gets_only_the_norm_that_the_first_leaves():
